@@ -1,0 +1,196 @@
+"""The engine as Python objects: token ids in, token ids out."""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import weakref
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fast_generation import _library
+from fast_generation.spec import PackedModel
+
+_WAIT_MILLISECONDS = 100  # how long Ctrl-C and progress bars may have to wait
+_INT32 = np.iinfo(np.int32)
+
+
+@dataclass(frozen=True)
+class Input:
+    """One unpadded row; see `fg_input` in `ops/include/fast_generation.h`."""
+
+    tokens: Sequence[int] = ()
+    positions: Sequence[int] = ()
+    types: Sequence[int] = ()
+    roles: Sequence[int] = ()
+    prefix: Sequence[int] = ()
+    encoder_output: NDArray[np.float32] | None = None
+    seed: int = 0
+    max_new_tokens: int | None = None
+    min_new_tokens: int | None = None
+    bidirectional: int | None = None
+
+
+@dataclass(frozen=True)
+class Continuation:
+    ids: list[int]
+    score: float | None
+    finish_reason: Literal["stop", "length"] | None
+    """None while it grows, and for the beams that were still alive when the search stopped."""
+    log_probs: list[float]
+    """One per id with `return_scores`, outside beam search; else empty."""
+
+
+@dataclass(frozen=True)
+class Output:
+    done: bool
+    hypotheses: list[Continuation]
+    """Beams appear at the end, best first. Samples grow step by step, in the order of drawing."""
+    alive: list[Continuation]
+    value_count: int
+
+
+def _fits_int32(name: str, value: int) -> int:
+    if not _INT32.min <= value <= _INT32.max:
+        raise ValueError(f"{name} is {value}, which is out of range: it must fit in 32 bits")
+    return value
+
+
+def _row(index: int, item: Input, hidden_size: int, borrowed: list[object]) -> _library.Input:
+    """`item` as a C struct, which points into arrays that are appended to `borrowed`."""
+    row = _library.Input(seed=item.seed % 2**64)
+    for name in ("tokens", "positions", "types", "roles", "prefix"):
+        if len(values := getattr(item, name)):
+            for extreme in (min(values), max(values)):
+                _fits_int32(f"an id in the {name} of input {index}", extreme)
+            array = np.ascontiguousarray(values, np.int32)
+            borrowed.append(array)
+            setattr(row, name, _library.Ids(array.ctypes.data, array.size))
+    for name in ("max_new_tokens", "min_new_tokens", "bidirectional"):
+        value = getattr(item, name)
+        setattr(row, name, -1 if value is None else _fits_int32(name, value))
+    if item.encoder_output is not None:
+        states = np.ascontiguousarray(item.encoder_output, np.float32)
+        if states.shape[1:] != (hidden_size,):
+            raise ValueError(
+                f"encoder_output of input {index} has shape {list(states.shape)}; "
+                f"it must be [length, {hidden_size}]"
+            )
+        borrowed.append(states)
+        row.encoder_output, row.encoder_length = states.ctypes.data, len(states)
+    return row
+
+
+class Job:
+    """Submitted inputs. They advance while any thread waits on any job of the engine."""
+
+    def __init__(self, engine: Engine, handle: ctypes.c_void_p, size: int) -> None:
+        self._handle = handle
+        self._free = weakref.finalize(self, self._release, handle, engine)
+        self._free.atexit = False
+        self.size = size
+        self.unfinished = size
+        self.steps = 0
+
+    @staticmethod
+    def _release(handle: ctypes.c_void_p, _owner_of_weights: Engine) -> None:
+        _library.load().fg_job_free(handle)
+        handle.value = None
+
+    def __enter__(self) -> Job:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Cancels what is unfinished and frees the results."""
+        self._free()
+
+    def advance(self, *, each_step: bool = False) -> bool:
+        """Runs for a moment, or one step. Returns whether the job has ended."""
+        progress = _library.Progress()
+        _library.call(
+            "fg_wait", self._handle, _WAIT_MILLISECONDS, each_step, ctypes.byref(progress)
+        )
+        self.unfinished, self.steps = progress.unfinished_inputs, progress.steps
+        return not self.unfinished
+
+    def wait(self) -> None:
+        while not self.advance():
+            pass
+
+    def read(self, index: int, skip: int = 0) -> Output:
+        """Input `index` so far, less each hypothesis's first `skip` ids. Raises its error."""
+        text = ctypes.c_char_p()
+        _library.call("fg_read", self._handle, index, skip, ctypes.byref(text))
+        state = json.loads(text.value or b"")
+        for name in ("hypotheses", "alive"):
+            state[name] = [Continuation(**fields) for fields in state[name]]
+        return Output(**state)
+
+    def take_values(self, index: int) -> NDArray[np.float32]:
+        """The flat result of "score", "forward" or "encode". It can be taken once."""
+        values = np.empty(self.read(index).value_count, np.float32)
+        _library.call("fg_take_values", self._handle, index, values.ctypes.data, values.size)
+        return values
+
+    def cancel(self, index: int) -> None:
+        """Ends one input. What it has generated stays readable."""
+        _library.call("fg_cancel", self._handle, index)
+
+
+class Engine:
+    def __init__(self, model: PackedModel, threads: int | None = None) -> None:
+        self.model = model
+        self._handle = ctypes.c_void_p()
+        weights = (_library.Weight * len(model.buffers))(
+            *(_library.Weight(buffer.ctypes.data, buffer.nbytes) for buffer in model.buffers)
+        )
+        _library.call(
+            "fg_engine_create",
+            model.spec_json().encode(),
+            weights,
+            len(weights),
+            thread_count(threads),
+            ctypes.byref(self._handle),
+        )
+        weakref.finalize(self, _library.load().fg_engine_free, self._handle).atexit = False
+
+    def info(self) -> dict[str, Any]:
+        """`device`, `isa`, `threads`, `cache_bytes` (in use) and `tokens_computed` (ever)."""
+        text = ctypes.c_char_p()
+        _library.call("fg_engine_info", self._handle, ctypes.byref(text))
+        return dict(json.loads(text.value or b""))
+
+    def submit(self, inputs: Sequence[Input], options: Mapping[str, object]) -> Job:
+        """Checks everything, then queues it. `docs/architecture.md` lists the options."""
+        borrowed: list[object] = []
+        hidden_size = self.model.spec.hidden_size
+        rows = (_library.Input * len(inputs))(
+            *(_row(index, item, hidden_size, borrowed) for index, item in enumerate(inputs))
+        )
+        handle = ctypes.c_void_p()
+        encoded = json.dumps(dict(options)).encode()
+        _library.call("fg_submit", self._handle, encoded, rows, len(rows), ctypes.byref(handle))
+        return Job(self, handle, len(rows))
+
+    def run(self, inputs: Sequence[Input], options: Mapping[str, object]) -> list[Output]:
+        with self.submit(inputs, options) as job:
+            job.wait()
+            return [job.read(index) for index in range(job.size)]
+
+
+def thread_count(threads: int | None) -> int:
+    """The `threads` argument as the C interface takes it."""
+    if threads is None:
+        return 0
+    if isinstance(threads, bool) or not isinstance(threads, int | np.integer):
+        raise TypeError(f"threads is {threads!r}; it must be an integer, or None for all CPUs")
+    if not 1 <= threads <= 256:
+        raise ValueError(f"threads is {threads}; it must be from 1 to 256, or None for all CPUs")
+    return int(threads)

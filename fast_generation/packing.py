@@ -1,0 +1,87 @@
+"""Turns an adapter's named arrays into the engine's stored layout, one tensor at a time."""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fast_generation import _library
+from fast_generation.spec import PackedModel, Spec
+
+Array = NDArray[Any]
+
+_PANEL = 16  # output columns that the kernels read together
+
+
+def _allocate(size: int) -> NDArray[np.uint8]:
+    """Page-aligned memory that goes back to the system when it is dropped."""
+    memory = mmap.mmap(-1, max(size, 1), flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    buffer = np.frombuffer(memory, np.uint8, size)
+    _library.load().fg_prefer_huge_pages(buffer.ctypes.data, size)
+    return buffer
+
+
+class Packer:
+    """Collects a model's tensors. It copies each one, so the source may be dropped at once."""
+
+    def __init__(self, precision: str = "float32") -> None:
+        self._precision = precision
+        self._buffers: list[NDArray[np.uint8]] = []
+        self._tensors: dict[str, int] = {}
+        self._packed_bytes(1, 1)  # refuses an unknown precision before any weight is read
+
+    def table(self, name: str, values: Array) -> None:
+        """A vector or a row-major table, which stays float32 in every precision."""
+        buffer = _allocate(4 * values.size)
+        buffer.view(np.float32).reshape(values.shape)[...] = values
+        self._add(name, buffer)
+
+    def matrix(self, name: str, values: Array) -> None:
+        """An [inputs, outputs] matrix with any strides: pass `.T` of an [outputs, inputs] one."""
+        values = np.require(values, np.float32, ["ALIGNED"])
+        inputs, outputs = values.shape
+        buffer = _allocate(self._packed_bytes(inputs, outputs))
+        strides = (stride // 4 for stride in values.strides)
+        precision = self._precision.encode()
+        _library.call(
+            "fg_pack", precision, values.ctypes.data, inputs, outputs, *strides, buffer.ctypes.data
+        )
+        self._add(name, buffer)
+
+    def linear(self, name: str, weight: Array, bias: Array | None = None) -> None:
+        """`name.weight` from an [inputs, outputs] matrix, and `name.bias`."""
+        self.matrix(f"{name}.weight", weight)
+        if bias is not None:
+            self.table(f"{name}.bias", bias)
+
+    def gated_linear(self, name: str, gate: Array, up: Array) -> None:
+        """The bias-free pair of activation(x @ gate) * (x @ up), in alternating panels."""
+        inputs, outputs = gate.shape
+        padding = ((0, 0), (0, -outputs % _PANEL))
+        panels = [np.pad(half, padding).reshape(inputs, -1, _PANEL) for half in (gate, up)]
+        self.linear(name, np.stack(panels, axis=2).reshape(inputs, -1))
+
+    def norm(self, name: str, weight: Array, bias: Array | None = None) -> None:
+        self.table(f"{name}.weight", weight)
+        if bias is not None:
+            self.table(f"{name}.bias", bias)
+
+    def tie(self, name: str, existing: str) -> None:
+        self._tensors[name] = self._tensors[existing]
+
+    def finish(self, spec: Spec) -> PackedModel:
+        return PackedModel(spec, self._precision, self._buffers, self._tensors)
+
+    def _add(self, name: str, buffer: NDArray[np.uint8]) -> None:
+        self._tensors[name] = len(self._buffers)
+        self._buffers.append(buffer)
+
+    def _packed_bytes(self, inputs: int, outputs: int) -> int:
+        size = ctypes.c_int64()
+        precision = self._precision.encode()
+        _library.call("fg_packed_bytes", precision, inputs, outputs, ctypes.byref(size))
+        return size.value

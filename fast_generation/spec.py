@@ -1,0 +1,78 @@
+"""A model as data: the switches of the engine's one transformer, and its packed weights."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+FORMAT_VERSION = 1
+
+Activation = Literal["relu", "gelu", "gelu_tanh", "silu"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stack:
+    """An encoder or a decoder. Biases and outer norms are on when their tensors are present."""
+
+    layers: int
+    heads: int
+    kv_heads: int
+    head_size: int
+    ffn_size: int
+    vocab_size: int
+    max_positions: int
+    """The longest sequence; also the row count of the `positions` table, if there is one."""
+    activation: Activation
+    attention_scale: float
+    gated: bool = False
+    norm: Literal["layer", "rms"] = "layer"
+    norm_epsilon: float = 1e-5
+    norm_placement: Literal["pre", "post", "parallel"] = "pre"
+    """With "parallel", attention and feed-forward both read `attention.norm`'s output."""
+    embedding_scale: float = 1.0
+    types: int = 0
+    roles: int = 0
+    relative_distance: int = 0
+    """D of the `relative_bias` table. Longer distances use its first or last column."""
+    rotary_size: int = 0
+    """Channels (i, i + rotary_size / 2) of each q and k head turn together."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spec:
+    kind: Literal["decoder", "encoder_decoder", "prefix_lm"]
+    hidden_size: int
+    embedding_size: int
+    """Differs from `hidden_size` only with `project_in` and `head.transform`."""
+    decoder: Stack
+    encoder: Stack | None = None
+    head_scale: float = 1.0
+    """Multiplies the hidden state before the output matrix."""
+    head_activation: Activation | None = None
+    """Follows `head.transform`."""
+    head_norm_epsilon: float = 1e-5
+    masked_tokens: tuple[int, ...] = ()
+    """Tokens that the model's own search removes before the softmax."""
+
+
+@dataclass(frozen=True)
+class PackedModel:
+    """What the engine runs. `docs/architecture.md` lists the tensor names."""
+
+    spec: Spec
+    precision: str
+    buffers: list[NDArray[np.uint8]] = field(repr=False)
+    tensors: dict[str, int] = field(repr=False)
+    """Tensor name to index in `buffers`. Tied tensors share an index."""
+
+    @property
+    def weight_bytes(self) -> int:
+        return sum(buffer.nbytes for buffer in self.buffers)
+
+    def spec_json(self) -> str:
+        header = {"format": FORMAT_VERSION, "precision": self.precision, "tensors": self.tensors}
+        return json.dumps(header | asdict(self.spec))

@@ -1,0 +1,129 @@
+// The engine's C interface. The Python binding and the Paddle op are its two callers.
+// Every function may be called from any thread. One that fails leaves its message in fg_error().
+#pragma once
+
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#pragma GCC visibility push(default)
+
+typedef enum { FG_OK, FG_BAD_VALUE, FG_BAD_TYPE, FG_NO_MEMORY, FG_FAILED } fg_status;
+
+typedef struct fg_engine fg_engine;
+typedef struct fg_job fg_job;
+
+// The message of this thread's last failed call.
+const char* fg_error(void);
+
+// ---- Weights ----
+
+typedef struct {
+  const void* data;  // borrowed for as long as the engine runs jobs
+  int64_t bytes;
+} fg_weight;
+
+// Size of an [inputs, outputs] matrix in the stored layout.
+fg_status fg_packed_bytes(const char* precision, int64_t inputs, int64_t outputs, int64_t* bytes);
+
+// Element (i, o) of the matrix is source[i * input_stride + o * output_stride].
+fg_status fg_pack(const char* precision, const float* source, int64_t inputs, int64_t outputs,
+                  int64_t input_stride, int64_t output_stride, void* packed);
+
+// A hint for memory that weights are about to be written to.
+void fg_prefer_huge_pages(void* memory, int64_t bytes);
+
+// ---- Engines ----
+
+// threads = 0 uses every CPU that the process may use.
+fg_status fg_engine_create(const char* spec_json, const fg_weight* weights, int64_t weight_count,
+                           int32_t threads, fg_engine** engine);
+
+// As fg_engine_create, but callers with the same snapshot and weight addresses share one engine.
+fg_status fg_engine_share(const char* snapshot, const char* spec_json, const fg_weight* weights,
+                          int64_t weight_count, int32_t threads, fg_engine** engine);
+
+// JSON, valid until this thread's next call.
+fg_status fg_engine_info(fg_engine* engine, const char** json);
+
+void fg_engine_free(fg_engine* engine);
+
+// ---- Jobs: a list of inputs with one set of options ----
+
+typedef struct {
+  const int32_t* data;
+  int64_t size;
+} fg_ids;
+
+typedef struct {
+  fg_ids tokens;  // the prompt, or the encoder's source; never padded
+  fg_ids positions, types, roles;  // empty, or one per token
+  fg_ids prefix;                   // forced output tokens; the target of "score" and "forward"
+  const float* encoder_output;     // [encoder_length, hidden] in place of tokens, or null
+  int64_t encoder_length;
+  uint64_t seed;
+  int32_t max_new_tokens, min_new_tokens;  // -1: the job's option
+  int32_t bidirectional;  // prefix LM: leading tokens that see each other; -1: all but the last
+} fg_input;
+
+// Checks and copies every input, then queues them. Nothing runs until somebody waits.
+fg_status fg_submit(fg_engine* engine, const char* options_json, const fg_input* inputs,
+                    int64_t input_count, fg_job** job);
+
+typedef struct {
+  int64_t unfinished_inputs;
+  int64_t steps;  // summed over the job's inputs
+} fg_progress;
+
+// Runs the engine's loop, for all jobs, until this job ends, the time is up, or (with each_step)
+// the job has advanced. If another thread is running the loop, this one sleeps instead.
+fg_status fg_wait(fg_job* job, int32_t milliseconds, int32_t each_step, fg_progress* progress);
+
+// One input's state as JSON, valid until this thread's next call; fails with that input's error.
+// The first `skip` ids and log-probabilities of each hypothesis are left out.
+fg_status fg_read(fg_job* job, int64_t input, int64_t skip, const char** json);
+
+// Moves out a finished input's float results; fg_read gives their count.
+fg_status fg_take_values(fg_job* job, int64_t input, float* values, int64_t count);
+
+fg_status fg_cancel(fg_job* job, int64_t input);
+
+// Cancels what is unfinished.
+void fg_job_free(fg_job* job);
+
+// ---- Padded batches, as a graph holds them ----
+
+typedef enum { FG_ABSENT, FG_BOOL, FG_INT32, FG_INT64, FG_FLOAT32, FG_FLOAT64, FG_OTHER } fg_dtype;
+
+typedef struct {
+  const void* data;  // contiguous, on the host
+  const int64_t* shape;
+  int32_t rank;
+  fg_dtype dtype;
+  const char* dtype_name;  // for messages
+} fg_tensor;
+
+typedef struct {
+  fg_tensor input_ids, seq_len, attention_mask, position_ids, token_type_ids, role_ids;
+  fg_tensor prefix, encoder_output, seed;
+} fg_batch;
+
+typedef struct {
+  int64_t dims[3];
+  int32_t rank;
+} fg_shape;
+
+fg_status fg_submit_batch(fg_engine* engine, const char* options_json, const char* layout_json,
+                          const fg_batch* batch, fg_job** job);
+
+// Shapes of the two results of a job from fg_submit_batch; fails with the first input's error.
+fg_status fg_batch_shapes(fg_job* job, fg_shape* ids, fg_shape* scores);
+fg_status fg_batch_write(fg_job* job, int32_t* ids, float* scores);
+
+#pragma GCC visibility pop
+
+#ifdef __cplusplus
+}
+#endif
