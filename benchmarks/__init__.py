@@ -1,0 +1,1 @@
+"""The benchmark. Run `python -m benchmarks --help`; docs/performance.md gives the method."""
