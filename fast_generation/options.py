@@ -1,0 +1,319 @@
+"""The public generation options, and their translation into the engine's.
+
+`OPTIONS` is the one table behind `Generator`, the command line, the wrappers and `accelerate`.
+Types are checked here; ranges are the engine's to check.
+"""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from fast_generation import _kinds as kinds
+
+
+@dataclass(frozen=True)
+class Option:
+    name: str
+    kind: kinds.Kind
+    help: str
+    aliases: tuple[str, ...] = ()
+    task: str | None = None
+    """The only engine task that uses it, if there is one."""
+    neutral: tuple[object, ...] = ()
+    """Values that ask for nothing, and so suit every other task too."""
+
+
+# fmt: off
+_TABLE = (
+    Option("max_new_tokens", kinds.INTEGER, "Most tokens to generate, the end token included.",
+           ("max_length",)),
+    Option("min_new_tokens", kinds.INTEGER, "Tokens to generate before an end token is allowed.",
+           ("min_length", "min_gen_length")),
+    Option("decode_strategy", kinds.TEXT,
+           "greedy_search, sampling, beam_search, or beam_search_v1 to beam_search_v3."),
+    Option("num_return_sequences", kinds.INTEGER, "Hypotheses per input.", ("num_hypotheses",)),
+    Option("return_scores", kinds.SWITCH, "Sum the log-probabilities outside beam search too."),
+    Option("do_sample", kinds.SWITCH, "Draw tokens at random."),
+    Option("temperature", kinds.NUMBER, "Divides the logits before a draw; 0 is greedy.",
+           ("sampling_temperature",), "sample", (0, 1)),
+    Option("top_k", kinds.INTEGER, "Draw from the k likeliest tokens; 0 is off.",
+           ("sampling_topk",), "sample", (0, 1)),
+    Option("top_p", kinds.NUMBER, "Draw from the likeliest tokens that hold this mass; 1 is off.",
+           ("sampling_topp",), "sample", (0, 1)),
+    Option("seed", kinds.SEEDS, "One seed per input, or one integer: input i then uses seed + i."),
+    Option("num_beams", kinds.INTEGER, "Beams per input; 1 is no beam search.",
+           ("beam_size",), "beam", (1,)),
+    Option("beam_rule", kinds.TEXT,
+           "Whose beam search: transformers, paddlenlp, v1, v2, v3, opennmt, glm or ctranslate2.",
+           task="beam"),
+    Option("length_penalty", kinds.NUMBER, "Exponent of the length that divides a beam's score.",
+           task="beam", neutral=(0, 1)),
+    Option("early_stopping", kinds.SWITCH_OR_NEVER, "Stop once num_beams hypotheses have ended.",
+           task="beam", neutral=(False,)),
+    Option("num_beam_groups", kinds.INTEGER, "Groups of beams that avoid each other's tokens.",
+           task="beam", neutral=(1,)),
+    Option("diversity_rate", kinds.NUMBER, "Penalty between sibling beams, or between groups.",
+           ("diversity_penalty",), "beam", (0,)),
+    Option("patience", kinds.NUMBER, "ctranslate2 rule: stop at num_beams * patience hypotheses.",
+           task="beam", neutral=(1,)),
+    Option("consider_end", kinds.SWITCH, "glm rule: return ended hypotheses, not the alive beams.",
+           task="beam", neutral=(False,)),
+    Option("deterministic", kinds.SWITCH, "glm rule: take the best candidates, do not draw them.",
+           task="beam"),
+    Option("return_alternatives", kinds.SWITCH,
+           "Complete each of the num_return_sequences likeliest next tokens."),
+    Option("min_alternative_expansion_prob", kinds.NUMBER, "Drop alternatives less likely than this.",
+           task="alternatives", neutral=(0,)),
+    Option("repetition_penalty", kinds.NUMBER, "Above 1, makes tokens already seen less likely."),
+    Option("no_repeat_ngram_size", kinds.INTEGER, "No n-gram of this size occurs twice; 0 is off."),
+    Option("bad_words_ids", kinds.ID_LISTS, "Id sequences that are never completed."),
+    Option("suppress_sequences", kinds.TOKEN_LISTS, "Sequences of tokens or ids never completed."),
+    Option("suppress_tokens", kinds.IDS, "Ids that are never chosen."),
+    Option("invalid_slices", kinds.SLICES, "Ranges of ids that are never chosen."),
+    Option("disable_unk", kinds.SWITCH, "Never choose the unknown token."),
+    Option("eos_token_id", kinds.TOKENS, "The end token, or several.", ("end_token", "end_tokens")),
+    Option("forced_bos_token_id", kinds.INTEGER, "The first new token."),
+    Option("forced_eos_token_id", kinds.INTEGER, "The last token, if the length limit is reached."),
+    Option("decoder_start_token_id", kinds.INTEGER, "The token that starts the decoder."),
+    Option("prefix", kinds.PER_INPUT, "Forced start of the output: one for all inputs, or one each."),
+    Option("static_prompt", kinds.PROMPT, "Goes in front of every prompt, and is computed once."),
+    Option("stop", kinds.TEXTS, "The text ends before the first of these strings."),
+    Option("truncate", kinds.SWITCH_OR_INTEGER,
+           "Cut inputs that are too long for the model, or longer than this many tokens.",
+           ("max_input_length",)),
+    Option("include_prompt_in_result", kinds.SWITCH, "Start ids and text with the prompt."),
+    Option("return_end_token", kinds.SWITCH, "Keep the end token in ids (the default)."),
+    Option("callback", kinds.FUNCTION, "Called with each new token; a true result ends its input."),
+)
+# fmt: on
+
+OPTIONS = {option.name: option for option in _TABLE}
+NAMES = {name: option for option in _TABLE for name in (option.name, *option.aliases)}
+"""Every accepted keyword."""
+
+STRATEGIES = {
+    "greedy_search": ("greedy", None),
+    "sampling": ("sample", None),
+    "sample": ("sample", None),
+    "topk_sampling": ("sample", None),
+    "topp_sampling": ("sample", None),
+    "beam_search": ("beam", None),
+    "beam_search_v1": ("beam", "v1"),
+    "beam_search_v2": ("beam", "v2"),
+    "beam_search_v3": ("beam", "v3"),
+}
+"""`decode_strategy` to the engine's task and the beam rule that it fixes."""
+
+BEAM_RULES = ("transformers", "paddlenlp", "v1", "v2", "v3", "opennmt", "glm", "ctranslate2")
+
+ABOVE_ENGINE = (
+    "seed",
+    "prefix",
+    "stop",
+    "truncate",
+    "include_prompt_in_result",
+    "return_end_token",
+    "callback",
+)
+"""Options that `resolve` leaves to its caller, who honours or refuses each."""
+
+_GREEDY_WITH_ONE_BEAM = (None, "transformers", "paddlenlp", "ctranslate2")
+_NOT_FOR_ONE_BEAM = ("num_beam_groups", "diversity_rate")
+_SWITCHES = {
+    "greedy": "greedy search",
+    "sample": "sampling (do_sample=True)",
+    "beam": "beam search (num_beams above 1)",
+    "alternatives": "return_alternatives=True",
+}
+
+
+@dataclass(frozen=True)
+class Resolved:
+    engine: dict[str, Any]
+    """For `Engine.submit`, or the op's `options` attribute."""
+    rest: dict[str, Any]
+    """Those of `ABOVE_ENGINE` that are set. `seed` and `prefix` are as the user passed them."""
+
+
+def by_name(keywords: Mapping[str, Any]) -> dict[str, tuple[str, Any]]:
+    """Each option's own name, to the keyword that set it and its value. None sets nothing."""
+    given: dict[str, tuple[str, Any]] = {}
+    for keyword, value in keywords.items():
+        if keyword not in NAMES:
+            close = difflib.get_close_matches(keyword, NAMES, n=1)
+            advice = f"did you mean {close[0]}?" if close else f"known: {', '.join(OPTIONS)}"
+            raise TypeError(f"{keyword}={kinds.show(value)} is not a generation option; {advice}")
+        if value is None:
+            continue
+        name = NAMES[keyword].name
+        if name in given:
+            other, other_value = given[name]
+            raise TypeError(
+                f"{other}={kinds.show(other_value)} and {keyword}={kinds.show(value)} "
+                "are the same option; pass one of them"
+            )
+        given[name] = keyword, value
+    return given
+
+
+def resolve(
+    keywords: Mapping[str, Any],
+    defaults: Mapping[str, Any],
+    *,
+    vocab_size: int,
+    lenient: bool = False,
+    unk_token_id: int | None = None,
+    token_id: Callable[[str], int] | None = None,
+    encode: Callable[[str], list[int]] | None = None,
+) -> Resolved:
+    """Turns public keywords into engine options.
+
+    `keywords` win over `defaults`. Both take aliases, and in both None means "not set". A keyword
+    for a strategy that is not in use is refused, unless `lenient`; such a default is dropped.
+    `token_id` and `encode` serve the options that may hold text, which is refused without them.
+    """
+    given = by_name(keywords)
+    settings = by_name(defaults) | given
+
+    def read(name: str) -> Any:
+        return OPTIONS[name].kind.check(*settings[name]) if name in settings else None
+
+    task, rule = _choose_task(read, given, lenient)
+    values = {}
+    for name, (keyword, _) in settings.items():
+        option = OPTIONS[name]
+        if option.task in (None, task):
+            values[name] = read(name)
+        elif name in given and not lenient:
+            # One beam has nothing to rank, so it meets any rule for ranking beams.
+            one_beam = task == "greedy" and "num_beams" in given and read("num_beams") == 1
+            ranks = option.task == "beam" and name not in _NOT_FOR_ONE_BEAM
+            if read(name) not in option.neutral and not (one_beam and ranks):
+                raise ValueError(
+                    f"{keyword}={kinds.show(read(name))} applies only to "
+                    f"{_SWITCHES[str(option.task)]}, and this call uses {_SWITCHES[task]}"
+                )
+
+    for name in ("decode_strategy", "do_sample", "return_alternatives"):
+        values.pop(name, None)
+    if task == "beam":
+        values["beam_rule"] = rule
+    rest = {name: values.pop(name) for name in ABOVE_ENGINE if name in values}
+    _to_ids(values, vocab_size, unk_token_id, token_id, encode)
+    return Resolved({"task": task} | values, rest)
+
+
+def _choose_task(
+    read: Callable[[str], Any], given: Mapping[str, tuple[str, Any]], lenient: bool
+) -> tuple[str, str | None]:
+    """The engine's task and the beam rule. What was passed outranks a default strategy."""
+    strategy, rule, sample = read("decode_strategy"), read("beam_rule"), read("do_sample")
+    if strategy is not None and strategy not in STRATEGIES:
+        raise ValueError(f"decode_strategy is {strategy!r}; it must be one of {list(STRATEGIES)}")
+    if rule is not None and rule not in BEAM_RULES:
+        raise ValueError(f"beam_rule is {rule!r}; it must be one of {list(BEAM_RULES)}")
+    if read("return_alternatives"):
+        return "alternatives", None
+
+    # CTranslate2 has no switch for sampling: its sampling options are the switch.
+    drawing = {key: value for key, value in given.values() if key.startswith("sampling_")}
+    if drawing and "do_sample" not in given:
+        sample = drawing.get("sampling_topk") != 1
+    chose_sampling = bool(drawing) or "do_sample" in given
+
+    if strategy is not None:
+        task, fixed_rule = STRATEGIES[strategy]
+        if "decode_strategy" in given:
+            if chose_sampling and sample != (task == "sample"):
+                raise ValueError(
+                    f"do_sample={sample} contradicts decode_strategy={strategy!r}; pass one of them"
+                )
+            if fixed_rule and "beam_rule" in given and rule != fixed_rule:
+                raise ValueError(
+                    f"beam_rule={rule!r} contradicts decode_strategy={strategy!r}; "
+                    "pass decode_strategy='beam_search'"
+                )
+            return task, fixed_rule or rule
+        if fixed_rule and "beam_rule" not in given:
+            rule = fixed_rule
+        if not chose_sampling:
+            sample = task == "sample"
+            if lenient or "num_beams" not in given:
+                return task, rule
+        if sample and (lenient or "num_beams" not in given):
+            return "sample", None
+        if task != "beam" and "num_beams" not in given:
+            return "greedy", None
+
+    beams = read("num_beams")
+    if beams is not None and beams != 1:
+        if sample and beams > 1:
+            advice = "num_beams=1 to sample, or do_sample=False for beam search"
+            raise ValueError(
+                f"do_sample=True with num_beams={beams} is not supported; pass {advice} "
+                "(beam_rule='glm' draws its beams)"
+            )
+        return "beam", rule
+    if sample:
+        return "sample", None
+    own_search = beams == 1 and "beam_rule" in given and rule not in _GREEDY_WITH_ONE_BEAM
+    return ("beam", rule) if own_search else ("greedy", None)
+
+
+def _to_ids(
+    values: dict[str, Any],
+    vocab_size: int,
+    unk_token_id: int | None,
+    token_id: Callable[[str], int] | None,
+    encode: Callable[[str], list[int]] | None,
+) -> None:
+    """Rewrites, in place, the options that the engine takes in another form."""
+
+    def ids(name: str, tokens: list[int | str]) -> list[int]:
+        found = []
+        for token in tokens:
+            if isinstance(token, str):
+                if token_id is None:
+                    raise TypeError(f"{name} holds {token!r}, and there is no tokenizer; pass ids")
+                try:
+                    token = token_id(token)
+                except KeyError:
+                    raise ValueError(
+                        f"{name} holds {token!r}, which is not a token of the vocabulary; pass ids"
+                    ) from None
+            if not 0 <= token < vocab_size:
+                raise ValueError(f"{name} holds {token}; ids must be from 0 to {vocab_size - 1}")
+            found.append(token)
+        return found
+
+    if "eos_token_id" in values:
+        values["eos_token_id"] = ids("eos_token_id", values["eos_token_id"])
+    # As in transformers, an end token alone is no bad word.
+    ends = [[end] for end in values.get("eos_token_id", ())]
+    banned = [word for word in values.pop("bad_words_ids", ()) if word not in ends]
+    banned += [ids("suppress_sequences", word) for word in values.pop("suppress_sequences", ())]
+    if banned:
+        values["bad_words_ids"] = banned
+    if values.pop("disable_unk", False):
+        if unk_token_id is None:
+            raise ValueError(
+                "disable_unk=True, but the model names no unknown token; pass suppress_tokens"
+            )
+        values["suppress_tokens"] = [*values.get("suppress_tokens", ()), unk_token_id]
+    if "invalid_slices" in values:
+        ranges = (range(vocab_size)[part] for part in values["invalid_slices"])
+        values["invalid_slices"] = [
+            pair
+            for span in ranges
+            if span
+            for pair in ([[span.start, span.stop]] if span.step == 1 else ([i, i + 1] for i in span))
+        ]
+    if isinstance(prompt := values.get("static_prompt"), str):
+        if encode is None:
+            raise TypeError(
+                f"static_prompt is {kinds.show(prompt)}, and there is no tokenizer; pass ids"
+            )
+        values["static_prompt"] = encode(prompt)
