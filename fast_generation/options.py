@@ -21,7 +21,7 @@ class Option:
     help: str
     aliases: tuple[str, ...] = ()
     task: str | None = None
-    """The only engine task that uses it, if there is one."""
+    """The engine task that it belongs to, if there is one."""
     neutral: tuple[object, ...] = ()
     """Values that ask for nothing, and so suit every other task too."""
 
@@ -84,6 +84,8 @@ _TABLE = (
     Option("truncate", kinds.SWITCH_OR_INTEGER,
            "Cut inputs that are too long for the model, or longer than this many tokens.",
            ("max_input_length",)),
+    Option("title", kinds.PER_INPUT, "UNIMO: the title before the source, for all inputs or each."),
+    Option("position_style", kinds.TEXT, "PLATO: continuous (the default) or relative positions."),
     Option("include_prompt_in_result", kinds.SWITCH, "Start ids and text with the prompt."),
     Option("return_end_token", kinds.SWITCH, "Keep the end token in ids (the default)."),
     Option("callback", kinds.FUNCTION, "Called with each new token; a true result ends its input."),
@@ -114,6 +116,8 @@ ABOVE_ENGINE = (
     "prefix",
     "stop",
     "truncate",
+    "title",
+    "position_style",
     "include_prompt_in_result",
     "return_end_token",
     "callback",
@@ -122,6 +126,7 @@ ABOVE_ENGINE = (
 
 _GREEDY_WITH_ONE_BEAM = (None, "transformers", "paddlenlp", "ctranslate2")
 _NOT_FOR_ONE_BEAM = ("num_beam_groups", "diversity_rate")
+_FOR_ALTERNATIVES = ("num_beams", "beam_rule", "length_penalty", "early_stopping", "patience")
 _SWITCHES = {
     "greedy": "greedy search",
     "sample": "sampling (do_sample=True)",
@@ -185,8 +190,11 @@ def resolve(
     values = {}
     for name, (keyword, _) in settings.items():
         option = OPTIONS[name]
-        if option.task in (None, task):
+        completes_alternatives = task == "alternatives" and name in _FOR_ALTERNATIVES
+        if option.task in (None, task) or completes_alternatives:
             values[name] = read(name)
+        elif name == "beam_rule" and rule == "ctranslate2":
+            values[name] = rule  # it also says what the penalties see, in every search
         elif name in given and not lenient:
             # One beam has nothing to rank, so it meets any rule for ranking beams.
             one_beam = task == "greedy" and "num_beams" in given and read("num_beams") == 1
@@ -215,14 +223,20 @@ def _choose_task(
         raise ValueError(f"decode_strategy is {strategy!r}; it must be one of {list(STRATEGIES)}")
     if rule is not None and rule not in BEAM_RULES:
         raise ValueError(f"beam_rule is {rule!r}; it must be one of {list(BEAM_RULES)}")
-    if read("return_alternatives"):
-        return "alternatives", None
 
     # CTranslate2 has no switch for sampling: its sampling options are the switch.
     drawing = {key: value for key, value in given.values() if key.startswith("sampling_")}
     if drawing and "do_sample" not in given:
         sample = drawing.get("sampling_topk") != 1
     chose_sampling = bool(drawing) or "do_sample" in given
+
+    if read("return_alternatives"):
+        if (chose_sampling and sample) or "decode_strategy" in given:
+            raise ValueError(
+                "return_alternatives=True is a search of its own; "
+                "pass neither do_sample=True nor decode_strategy with it"
+            )
+        return "alternatives", rule
 
     if strategy is not None:
         task, fixed_rule = STRATEGIES[strategy]
