@@ -1,0 +1,92 @@
+"""A PaddleNLP model in memory, or its state dict. Paddle itself is never imported here."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from fast_generation.checkpoints.checkpoint import Checkpoint
+from fast_generation.checkpoints.settings import paddlenlp_settings
+from fast_generation.checkpoints.weights import Tensor
+
+
+def _tensor(name: str, value: Any) -> Tensor:
+    if isinstance(value, Tensor):
+        return value
+    if isinstance(value, np.ndarray):
+        return Tensor(value.shape, str(value.dtype), lambda: value, identity=id(value))
+    if not value._is_initialized():
+        raise ValueError(
+            f"the model's {name} holds no data, as after take_weights=True; load the model again"
+        )
+    dtype = str(value.dtype).removeprefix("paddle.").replace("bfloat16", "uint16")
+    return Tensor(
+        tuple(value.shape), dtype, value.numpy, take=value._clear_data, identity=id(value)
+    )
+
+
+def open_state_dict(
+    family: str,
+    config: Mapping[str, Any],
+    state_dict: Mapping[str, Any],
+    generation_config: Mapping[str, Any] | None = None,
+) -> Checkpoint:
+    """The values are Paddle tensors, NumPy arrays, or those of `read_pdparams`."""
+    weights = {name: _tensor(name, value) for name, value in state_dict.items()}
+    settings = paddlenlp_settings(config, generation_config)
+    return Checkpoint("paddlenlp", family, dict(config), settings, None, weights)
+
+
+def _is_a(model: object, class_name: str) -> bool:
+    return any(
+        base.__name__ == class_name and base.__module__.startswith("paddlenlp.")
+        for base in type(model).__mro__
+    )
+
+
+def _transformer_config(model: Any) -> dict[str, Any]:
+    """TransformerModel keeps no config: these are its constructor's arguments."""
+    encoder, decoder = model.transformer.encoder, model.transformer.decoder
+    layer = encoder.layers[0]
+    return {
+        "src_vocab_size": model.src_word_embedding.word_embedding.weight.shape[0],
+        "trg_vocab_size": model.trg_vocab_size,
+        "max_length": model.src_pos_embedding.pos_encoder.weight.shape[0],
+        "num_encoder_layers": len(encoder.layers),
+        "num_decoder_layers": len(decoder.layers),
+        "n_head": layer.self_attn.num_heads,
+        "d_model": model.emb_dim,
+        "d_inner_hid": layer.linear1.weight.shape[1],
+        "weight_sharing": model.trg_word_embedding is model.src_word_embedding,
+        "activation": layer._config["activation"],
+        "normalize_before": layer.normalize_before,
+        "bos_id": model.bos_id,
+        "eos_id": model.eos_id,
+        "pad_id": model.pad_id,
+    }
+
+
+def open_model(model: Any) -> Checkpoint:
+    if _is_a(model, "TransformerModel"):
+        token_ids = {
+            "bos_token_id": model.bos_id,
+            "decoder_start_token_id": model.bos_id,
+            "eos_token_id": model.eos_id,
+            "pad_token_id": model.pad_id,
+        }
+        config = _transformer_config(model)
+        return open_state_dict("transformer", config, model.state_dict(), token_ids)
+    if not _is_a(model, "PretrainedModel"):
+        raise TypeError(
+            f"source is of type {type(model).__name__}; it must be a Hugging Face Hub name, "
+            "a folder or a PaddleNLP model"
+        )
+    config = model.config.to_dict()
+    if sys.modules["paddlenlp"].__version__.startswith("2."):
+        config.pop("rope_scaling", None)  # its Llama carries the key along and never reads it
+    saved = getattr(model, "generation_config", None)
+    settings = None if saved is None else saved.to_dict()
+    return open_state_dict(config["model_type"], config, model.state_dict(), settings)

@@ -1,0 +1,74 @@
+"""Reads what `paddle.save` wrote, without Paddle."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fast_generation.checkpoints.pickles import Unpickler, reading
+from fast_generation.checkpoints.weights import Array, MappedFile, Tensor, Weights
+
+_SLICED = "UnpackBigParamInfor@@"  # protocols 2 and 3 cut up tensors of 1 GiB and more
+
+
+class _Record:
+    """Keeps the arguments and the state that a pickle gives to a constructor."""
+
+    def __init__(self, *arguments: Any) -> None:
+        self.arguments = arguments
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+
+class _PickledArray(_Record):
+    """Its state is (version, shape, dtype, is Fortran-ordered, data)."""
+
+    def tensor(self, file: MappedFile) -> Tensor:
+        _, shape, pickled_dtype, is_fortran, data = self.state
+        dtype = np.dtype(pickled_dtype.state[1] + pickled_dtype.arguments[0])
+
+        def raw() -> Array:
+            content = data
+            if isinstance(data, _Record):  # `_codecs.encode(text, "latin1")`
+                text = data.arguments[0]
+                content = (text if isinstance(text, str) else str(text, "utf-8")).encode("latin1")
+            return np.frombuffer(content, dtype).reshape(shape, order="F" if is_fortran else "C")
+
+        return Tensor(tuple(shape), str(dtype), raw, file.release)
+
+
+_STAND_INS = {
+    "numpy.core.multiarray._reconstruct": _PickledArray,
+    "numpy._core.multiarray._reconstruct": _PickledArray,
+    "numpy.ndarray": _Record,
+    "numpy.dtype": _Record,
+    "_codecs.encode": _Record,
+    "__builtin__.bytes": _Record,
+    "builtins.tuple": tuple,
+    "__builtin__.tuple": tuple,
+}
+
+
+def _joined(slices: list[Tensor], shape: tuple[int, ...]) -> Tensor:
+    def raw() -> Array:
+        return np.concatenate([piece.raw() for piece in slices]).reshape(shape)
+
+    return Tensor(shape, slices[0].dtype, raw, slices[0].release)
+
+
+def read_pdparams(path: str | os.PathLike[str]) -> Weights:
+    with reading(Path(path)) as file:
+        saved = Unpickler(file, _STAND_INS).load()
+        weights = {}
+        for name, value in saved.items():
+            array = value[-1] if isinstance(value, tuple) else value  # (Paddle's name, array)
+            if isinstance(array, _PickledArray):
+                weights[name] = array.tensor(file)
+        for name, entry in saved.get(_SLICED, {}).items():
+            slices = [weights.pop(key) for key in entry["slices"]]
+            weights[name] = _joined(slices, tuple(entry["OriginShape"]))
+    return weights

@@ -1,0 +1,76 @@
+"""Unpickles a mapped file without running code from it, and without copying its arrays."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from fast_generation.checkpoints.weights import MappedFile
+
+_LARGE = 4096  # bytes; what is longer is array data, or a frame that the unpickler copies anyway
+
+
+class _Reader:
+    """A file object whose long reads are views of the mapping."""
+
+    def __init__(self, file: MappedFile, position: int) -> None:
+        self._file = file
+        self.position = position
+
+    def read(self, size: int) -> Any:
+        data = self._file.view[self.position : self.position + size]
+        self.position += len(data)
+        return data if size > _LARGE else bytes(data)
+
+    def readline(self) -> bytes:
+        end = self._file.mapping.find(b"\n", self.position) + 1
+        return bytes(self.read(max(end - self.position, 0)))
+
+
+class _Fields(dict[Any, Any]):
+    """Stands in for an OrderedDict, whose pickle may carry attributes."""
+
+    def __setstate__(self, state: object) -> None:
+        pass
+
+
+class Unpickler(pickle._Unpickler):
+    """Names resolve to `stand_ins` alone. The C unpickler could not hand out views."""
+
+    dispatch = dict(pickle._Unpickler.dispatch)
+
+    def __init__(
+        self, file: MappedFile, stand_ins: Mapping[str, object], position: int = 0
+    ) -> None:
+        self.reader = _Reader(file, position)
+        self._stand_ins = {"collections.OrderedDict": _Fields, **stand_ins}
+        super().__init__(self.reader)
+
+    def find_class(self, module: str, name: str) -> Any:
+        if (qualified := f"{module}.{name}") not in self._stand_ins:
+            raise pickle.UnpicklingError(f"it asks to run {qualified}, and only arrays are read")
+        return self._stand_ins[qualified]
+
+    def _load_text(self: Any) -> None:
+        """Protocol 2 holds array data as text, which stays undecoded until it is read."""
+        data = self.read(int.from_bytes(self.read(4), "little"))
+        self.append(data if isinstance(data, memoryview) else data.decode())
+
+    dispatch[pickle.BINUNICODE[0]] = _load_text
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[MappedFile]:
+    """Maps `path`. A damaged pickle can raise almost anything: here it is a ValueError."""
+    try:
+        file = MappedFile(path)
+        yield file
+    except OSError:
+        raise
+    except Exception as error:
+        reason = str(error) or "it ends too early"
+        raise ValueError(f"{path} cannot be read as a file of weights: {reason}") from error
+    file.release()

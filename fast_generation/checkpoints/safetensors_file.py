@@ -1,0 +1,37 @@
+"""Maps a .safetensors file. The library's NumPy reader copies each tensor and lacks bfloat16."""
+
+from __future__ import annotations
+
+import json
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+
+from fast_generation.checkpoints.weights import MappedFile, Tensor, Weights
+
+_DTYPES = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "uint16"}
+
+
+def safetensors_format(path: Path) -> str | None:
+    """The framework that the file says it was written for. Checks the file's header too."""
+    try:
+        with safe_open(path, "np") as file:
+            return (file.metadata() or {}).get("format")
+    except SafetensorError as error:
+        raise ValueError(f"{path} is not a whole safetensors file: {error}") from error
+
+
+def read_safetensors(path: Path) -> Weights:
+    safetensors_format(path)
+    file = MappedFile(path)
+    start = 8 + int.from_bytes(file.view[:8], "little")
+    header = json.loads(bytes(file.view[8:start]))
+    header.pop("__metadata__", None)
+    weights = {}
+    for name, entry in header.items():
+        shape, dtype = tuple(entry["shape"]), _DTYPES.get(entry["dtype"], entry["dtype"])
+        raw = partial(np.ndarray, shape, dtype, file.view, start + entry["data_offsets"][0])
+        weights[name] = Tensor(shape, dtype, raw, file.release)
+    return weights

@@ -1,0 +1,54 @@
+"""One adapter per family turns a checkpoint into what the engine runs. See `docs/models.md`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from fast_generation.checkpoints import Checkpoint
+from fast_generation.models import bart, gpt, gptj, llama, opt, t5, transformer, unimo
+from fast_generation.models.assembly import assemble
+from fast_generation.models.blueprint import Blueprint
+from fast_generation.packing import Packer
+from fast_generation.spec import PackedModel
+
+Adapter = Callable[[Checkpoint], Blueprint]
+
+_IN_BOTH: dict[str, Adapter] = {
+    "opt": opt.describe,
+    "gptj": gptj.describe,
+    "codegen": gptj.describe,
+    "llama": llama.describe,
+    "qwen2": llama.describe,
+    "bart": bart.describe,
+    "mbart": bart.describe,
+    "pegasus": bart.describe,
+    "t5": t5.describe,
+}
+ADAPTERS: dict[str, dict[str, Adapter]] = {
+    "transformers": {"gpt2": gpt.describe_gpt2, **_IN_BOTH, "marian": bart.describe},
+    "paddlenlp": {
+        "gpt": gpt.describe_gpt,
+        **_IN_BOTH,
+        "transformer": transformer.describe,
+        "unimo": unimo.describe,
+        "unified_transformer": unimo.describe,
+    },
+}
+
+
+def describe(checkpoint: Checkpoint) -> Blueprint:
+    """The checkpoint's spec and tensor names. No weight is read."""
+    adapters = ADAPTERS[checkpoint.library]
+    if checkpoint.family not in adapters:
+        raise ValueError(
+            f"model_type is {checkpoint.family!r}; for a {checkpoint.library} model "
+            f"it must be one of {', '.join(sorted(adapters))}"
+        )
+    return adapters[checkpoint.family](checkpoint)
+
+
+def pack(
+    checkpoint: Checkpoint, precision: str = "float32", take_weights: bool = False
+) -> PackedModel:
+    """With `take_weights`, a live model's parameters are freed once everything has been checked."""
+    return assemble(describe(checkpoint), Packer(precision), take_weights)

@@ -1,0 +1,135 @@
+"""Follows a blueprint: checks the whole checkpoint, then packs it a tensor at a time."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable
+from itertools import combinations
+
+import numpy as np
+
+from fast_generation.checkpoints.weights import Array
+from fast_generation.models.blueprint import Blueprint
+from fast_generation.packing import Packer
+from fast_generation.spec import PackedModel
+
+# The engine's name for parts that a checkpoint keeps apart. They are listed in column order.
+_FUSED = {
+    "attention.q": "attention.qkv",
+    "attention.k": "attention.qkv",
+    "attention.v": "attention.qkv",
+    "cross.k": "cross.kv",
+    "cross.v": "cross.kv",
+    "ffn.gate": "ffn.up",
+    "ffn.gate_up": "ffn.up",
+}
+_TIEABLE = (
+    ("encoder.embedding", "decoder.embedding", "head.weight"),
+    ("encoder.positions", "decoder.positions"),
+)
+_COMPARED_COLUMNS = 256  # at a time, so that unequal matrices are told apart at once
+
+
+def check(blueprint: Blueprint) -> None:
+    """Raises unless the checkpoint holds exactly the model that its config describes."""
+    for stored in blueprint.stored.values():
+        tensor = blueprint.weights.get(stored.key)
+        if tensor is None:
+            raise ValueError(f"the checkpoint has no {stored.key}, which its config calls for")
+        if tensor.shape != stored.shape:
+            raise ValueError(
+                f"{stored.key} has shape {list(tensor.shape)}; "
+                f"by the model's config it must be {list(stored.shape)}"
+            )
+        if not tensor.is_float:
+            raise ValueError(
+                f"{stored.key} has dtype {tensor.dtype}; it must be float32, float16 or bfloat16"
+            )
+    used = {stored.key for stored in blueprint.stored.values()}
+    for key in sorted(blueprint.weights.keys() - used):
+        if key.removesuffix(".weight").rpartition(".")[0] in blueprint.linear_modules:
+            raise ValueError(
+                f"the checkpoint has {key}, for which its config has no place; "
+                "merge any adapter or quantisation scale into the weights, and leave it out"
+            )
+
+
+def _read(blueprint: Blueprint, name: str) -> Array:
+    stored = blueprint.stored[name]
+    values = blueprint.weights[stored.key].read()
+    values = values.T if stored.transposed else values
+    return stored.convert(values) if stored.convert else values
+
+
+def _identity(blueprint: Blueprint, name: str) -> Hashable:
+    key = blueprint.stored[name].key
+    return blueprint.weights[key].identity or key
+
+
+def _equal(blueprint: Blueprint, first: str, second: str) -> bool:
+    one, other = blueprint.stored[first], blueprint.stored[second]
+    same_source = _identity(blueprint, first) == _identity(blueprint, second)
+    if same_source and (one.transposed, one.convert) == (other.transposed, other.convert):
+        return True
+    left, right = _read(blueprint, first), _read(blueprint, second)
+    for start in range(0, max(left.shape[1], right.shape[1]), _COMPARED_COLUMNS):
+        columns = slice(start, start + _COMPARED_COLUMNS)
+        equal = np.array_equal(left[:, columns], right[:, columns])
+        for stored in (one, other):
+            blueprint.weights[stored.key].release()
+        if not equal:
+            return False
+    return True
+
+
+def _ties(blueprint: Blueprint) -> dict[str, str]:
+    """For each tensor that equals another, the name under which they are stored."""
+    ties: dict[str, str] = {}
+    for group in _TIEABLE:
+        for first, second in combinations([name for name in group if name in blueprint.stored], 2):
+            if first not in ties and second not in ties and _equal(blueprint, first, second):
+                ties[second] = first
+    return ties
+
+
+def _fused_name(name: str) -> str:
+    for part, fused in _FUSED.items():
+        name = name.replace(f".{part}.", f".{fused}.")
+    return name
+
+
+def _pack_one(packer: Packer, blueprint: Blueprint, name: str, pieces: list[Array]) -> None:
+    if name.endswith(".ffn.up.weight") and blueprint.stack(name).gated:
+        gate, up = pieces if len(pieces) == 2 else np.split(pieces[0], 2, axis=1)
+        packer.gated_linear(name.removesuffix(".weight"), gate, up)
+        return
+    values = pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=-1)
+    if ".qkv." in name and blueprint.qkv_columns is not None:
+        values = values[..., blueprint.qkv_columns]
+    if values.ndim == 2 and name.endswith((".weight", ".embedding")):
+        packer.matrix(name, values)
+    else:
+        packer.table(name, values)
+
+
+def assemble(blueprint: Blueprint, packer: Packer, take_weights: bool) -> PackedModel:
+    check(blueprint)
+    ties = _ties(blueprint)
+    sources: dict[str, list[str]] = {}
+    for name in blueprint.stored:
+        sources.setdefault(_fused_name(name), []).append(name)
+    uses_left = Counter(_identity(blueprint, name) for name in blueprint.stored)
+    for name, parts in sources.items():
+        if name not in ties:
+            _pack_one(packer, blueprint, name, [_read(blueprint, part) for part in parts])
+        for part in parts:
+            tensor = blueprint.weights[blueprint.stored[part].key]
+            tensor.release()
+            uses_left[_identity(blueprint, part)] -= 1
+            if take_weights and not uses_left[_identity(blueprint, part)]:
+                tensor.take()
+    for name, existing in ties.items():
+        packer.tie(name, existing)
+    for name, values in blueprint.computed.items():
+        packer.table(name, values)
+    return packer.finish(blueprint.spec)

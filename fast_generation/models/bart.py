@@ -1,0 +1,95 @@
+"""BART, mBART, Pegasus and Marian: one model, with its norms and positions in four arrangements."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fast_generation.checkpoints import Checkpoint
+from fast_generation.checkpoints.weights import Array
+from fast_generation.models.blueprint import Blueprint, make_stack
+from fast_generation.models.config import Config
+from fast_generation.models.parts import fairseq_layer, paddle_layer
+from fast_generation.spec import Spec, Stack
+
+
+class _Arrangement(NamedTuple):
+    pre_norm: bool
+    """With a final norm."""
+    learned_positions: bool
+    """With an offset of 2 and a norm after the embeddings; else sinusoids."""
+
+
+_ARRANGEMENTS = {
+    "bart": _Arrangement(pre_norm=False, learned_positions=True),
+    "mbart": _Arrangement(pre_norm=True, learned_positions=True),
+    "pegasus": _Arrangement(pre_norm=True, learned_positions=False),
+    "marian": _Arrangement(pre_norm=False, learned_positions=False),
+}
+
+
+def _sinusoids(positions: int, hidden: int) -> Array:
+    angles = np.arange(positions)[:, None] / 10000 ** (np.arange(hidden) // 2 * 2 / hidden)
+    return np.concatenate([np.sin(angles[:, 0::2]), np.cos(angles[:, 1::2])], axis=1)
+
+
+def _stack(checkpoint: Checkpoint, side: str) -> Stack:
+    config = Config(checkpoint.config)
+    hidden, vocabulary = config.size("d_model"), config.size("vocab_size")
+    if side == "decoder" and not config.get("share_encoder_decoder_embeddings", True):
+        vocabulary = config.size("decoder_vocab_size", vocabulary)
+    paddle = checkpoint.library == "paddlenlp"
+    scaled = config.get("scale_embedding", paddle and checkpoint.family != "bart")
+    usual_activation = "relu" if paddle and checkpoint.family == "pegasus" else "gelu"
+    return make_stack(
+        hidden,
+        config.divisor(f"{side}_attention_heads", hidden),
+        layers=config.size(config.spelling(f"{side}_layers", f"num_{side}_layers")),
+        ffn_size=config.size(f"{side}_ffn_dim"),
+        vocab_size=vocabulary,
+        max_positions=config.size("max_position_embeddings"),
+        activation=config.activation("activation_function", usual_activation),
+        norm_placement="pre" if _ARRANGEMENTS[checkpoint.family].pre_norm else "post",
+        embedding_scale=hidden**0.5 if scaled else 1.0,
+    )
+
+
+def describe(checkpoint: Checkpoint) -> Blueprint:
+    config = Config(checkpoint.config)
+    config.require(is_encoder_decoder=True)
+    paddle, hidden = checkpoint.library == "paddlenlp", config.size("d_model")
+    pre_norm, learned_positions = _ARRANGEMENTS[checkpoint.family]
+    spec = Spec(
+        kind="encoder_decoder",
+        hidden_size=hidden,
+        embedding_size=hidden,
+        encoder=_stack(checkpoint, "encoder"),
+        decoder=_stack(checkpoint, "decoder"),
+    )
+    model = Blueprint(checkpoint, spec, checkpoint.family if paddle else "model")
+    for side in ("encoder", "decoder"):
+        own = f"{side}.{side}_" if paddle else f"{side}."
+        model.embedding(side, f"{side}.embed_tokens.weight", "shared.weight")
+        if learned_positions:
+            model.positions(side, f"{own}embed_positions", offset=2)
+            model.norm(f"{side}.embedding_norm", f"{own}layernorm_embedding")
+        elif model.has(f"{own}embed_positions.weight"):
+            model.positions(side, f"{own}embed_positions")
+        else:
+            model.computed[f"{side}.positions"] = _sinusoids(spec.decoder.max_positions, hidden)
+        if paddle:
+            model.layers(side, f"{side}.{side}.layers", paddle_layer(cross=side == "decoder"))
+            final_norm = f"{side}.{side}.norm" if learned_positions else f"{own}layernorm"
+        else:
+            model.layers(side, f"{side}.layers", fairseq_layer(cross=side == "decoder"))
+            final_norm = f"{side}.layer_norm"
+        if pre_norm:
+            model.norm(f"{side}.final_norm", final_norm)
+    if paddle:
+        model.head("lm_head_weight")
+    else:
+        model.head("lm_head.weight", tied=config.get("tie_word_embeddings", True))
+    if model.has("final_logits_bias"):  # a buffer, which is zero where it was not saved
+        model.table("head.bias", "final_logits_bias", (1, spec.decoder.vocab_size))
+    return model

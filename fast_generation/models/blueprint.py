@@ -1,0 +1,134 @@
+"""An adapter's result: a spec, and where the checkpoint keeps each of the engine's tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fast_generation.checkpoints import Checkpoint
+from fast_generation.checkpoints.weights import Array
+from fast_generation.spec import Spec, Stack
+
+Convert = Callable[[Array], Array]
+
+
+@dataclass(frozen=True)
+class Stored:
+    key: str
+    shape: tuple[int, ...]
+    """In the checkpoint."""
+    transposed: bool = False
+    """A matrix that is stored as [outputs, inputs]."""
+    convert: Convert | None = None
+    """Applied after the transposition."""
+
+
+def make_stack(hidden_size: int, heads: int, **switches: Any) -> Stack:
+    """A `Stack` with the usual attention, unless `switches` say otherwise."""
+    head_size = switches.get("head_size", hidden_size // heads)
+    usual = {"kv_heads": heads, "head_size": head_size, "attention_scale": head_size**-0.5}
+    return Stack(heads=heads, **(usual | switches))
+
+
+class Blueprint:
+    """Tensors have the names of `docs/architecture.md`, and their shapes follow from the spec.
+
+    A layer may also give `q`, `k` and `v` apart, and `ffn.gate` beside `ffn.up`: `pack` fuses them.
+    """
+
+    def __init__(self, checkpoint: Checkpoint, spec: Spec, base: str) -> None:
+        """`base` names the model below the head. A checkpoint's keys may have it or lack it."""
+        self.spec = spec
+        self.weights = checkpoint.weights
+        self.stored: dict[str, Stored] = {}
+        self.computed: dict[str, Array] = {}
+        self.linear_modules: set[str] = set()
+        self.transposed = checkpoint.library == "transformers"
+        self.qkv_columns: NDArray[np.intp] | None = None
+        """For each of the engine's `qkv` columns, the checkpoint's; None if they agree."""
+        self._base = f"{base}." if any(key.startswith(f"{base}.") for key in self.weights) else ""
+
+    def key(self, *candidates: str) -> str:
+        """The first of them that the checkpoint has, or else the last."""
+        keys = [
+            name if name.startswith(("lm_head", "final_logits")) else self._base + name
+            for name in candidates
+        ]
+        return next((key for key in keys if key in self.weights), keys[-1])
+
+    def has(self, name: str) -> bool:
+        return self.key(name) in self.weights
+
+    def stack(self, name: str) -> Stack:
+        encoder = self.spec.encoder
+        return encoder if encoder and name.startswith("encoder") else self.spec.decoder
+
+    def table(
+        self, name: str, key: str, shape: tuple[int, ...], convert: Convert | None = None
+    ) -> None:
+        self.stored[name] = Stored(self.key(key), shape, convert=convert)
+
+    def positions(self, stack: str, module: str, offset: int = 0) -> None:
+        shape = (self.stack(stack).max_positions + offset, self.spec.hidden_size)
+        self.table(f"{stack}.positions", f"{module}.weight", shape, lambda rows: rows[offset:])
+
+    def embedding(self, stack: str, *keys: str, convert: Convert | None = None) -> None:
+        shape = (self.stack(stack).vocab_size, self.spec.embedding_size)
+        self.stored[f"{stack}.embedding"] = Stored(self.key(*keys), shape, True, convert)
+
+    def head(self, key: str, *, tied: bool = False, transposed: bool = True) -> None:
+        """A `tied` head need not be in the checkpoint. If it is, it counts."""
+        if tied and not self.has(key):
+            self.tie_head()
+        else:
+            shape = (self.spec.embedding_size, self.spec.decoder.vocab_size)
+            self._matrix("head.weight", key, shape, transposed)
+
+    def tie_head(self) -> None:
+        embedding = self.stored["decoder.embedding"]
+        self.stored["head.weight"] = Stored(embedding.key, embedding.shape, transposed=True)
+
+    def norm(self, name: str, module: str) -> None:
+        shape = (self.spec.hidden_size,)
+        self.table(f"{name}.weight", f"{module}.weight", shape)
+        if self.stack(name).norm == "layer":
+            self.table(f"{name}.bias", f"{module}.bias", shape)
+
+    def linear(self, name: str, module: str, shape: tuple[int, int], *, bias: bool = True) -> None:
+        self.linear_modules.add(self.key(module))
+        self._matrix(f"{name}.weight", f"{module}.weight", shape, self.transposed)
+        if bias:
+            self.table(f"{name}.bias", f"{module}.bias", shape[1:])
+
+    def layers(
+        self,
+        stack: str,
+        container: str,
+        modules: Mapping[str, str],
+        biased: bool | Container[str] = True,
+    ) -> None:
+        """`modules` maps a layer's parts to its modules, below `<container>.<index>`."""
+        shapes = self._linear_shapes(self.stack(stack))
+        for index in range(self.stack(stack).layers):
+            for part, child in modules.items():
+                name, module = f"{stack}.layers.{index}.{part}", f"{container}.{index}.{child}"
+                if (role := part.rpartition(".")[2]) == "norm":
+                    self.norm(name, module)
+                else:
+                    bias = biased if isinstance(biased, bool) else role in biased
+                    self.linear(name, module, shapes[role], bias=bias)
+
+    def _matrix(self, name: str, key: str, shape: tuple[int, int], transposed: bool) -> None:
+        self.stored[name] = Stored(self.key(key), shape[::-1] if transposed else shape, transposed)
+
+    def _linear_shapes(self, stack: Stack) -> dict[str, tuple[int, int]]:
+        hidden, inner = self.spec.hidden_size, stack.ffn_size
+        queries, keys = stack.heads * stack.head_size, stack.kv_heads * stack.head_size
+        widths = {"q": queries, "k": keys, "v": keys, "qkv": queries + 2 * keys}
+        widths |= {"gate": inner, "up": inner, "gate_up": 2 * inner}
+        shapes = {role: (hidden, width) for role, width in widths.items()}
+        return shapes | {"out": (queries, hidden), "down": (inner, hidden)}

@@ -1,0 +1,62 @@
+"""PaddleNLP's TransformerModel. Its config is the dict of its constructor's arguments."""
+
+from __future__ import annotations
+
+from fast_generation.checkpoints import Checkpoint
+from fast_generation.checkpoints.weights import Array
+from fast_generation.models.blueprint import Blueprint, make_stack
+from fast_generation.models.config import Config
+from fast_generation.models.parts import paddle_layer
+from fast_generation.spec import Spec, Stack
+
+_LANGUAGES = {"encoder": "src", "decoder": "trg"}
+
+
+def _stack(config: Config, side: str) -> Stack:
+    hidden = config.size("d_model")
+    return make_stack(
+        hidden,
+        config.divisor("n_head", hidden),
+        layers=config.size(f"num_{side}_layers"),
+        ffn_size=config.size("d_inner_hid"),
+        vocab_size=config.size(f"{_LANGUAGES[side]}_vocab_size"),
+        max_positions=config.size("max_length"),
+        activation=config.activation("activation", "relu"),
+        norm_placement="pre" if config.get("normalize_before", True) else "post",
+        embedding_scale=hidden**0.5,
+    )
+
+
+def describe(checkpoint: Checkpoint) -> Blueprint:
+    config = Config(checkpoint.config)
+    hidden, shared = config.size("d_model"), config.get("weight_sharing", False)
+    pad_id = config.get("pad_id", config.get("bos_id", 0))
+
+    def without_pad(embedding: Array) -> Array:
+        """The lookup gives zeros for the pad id whatever is stored. A tied head does not."""
+        if embedding[:, pad_id].any():
+            embedding = embedding.copy(order="K")
+            embedding[:, pad_id] = 0
+        return embedding
+
+    spec = Spec(
+        kind="encoder_decoder",
+        hidden_size=hidden,
+        embedding_size=hidden,
+        encoder=_stack(config, "encoder"),
+        decoder=_stack(config, "decoder"),
+    )
+    model = Blueprint(checkpoint, spec, base="")
+    for side, language in _LANGUAGES.items():
+        owners = (language, "src") if shared else (language,)
+        words = [f"{owner}_word_embedding.word_embedding.weight" for owner in owners]
+        model.embedding(side, *words, convert=without_pad)
+        model.positions(side, f"{owners[-1]}_pos_embedding.pos_encoder")
+        model.layers(side, f"transformer.{side}.layers", paddle_layer(cross=side == "decoder"))
+        if model.stack(side).norm_placement == "pre":
+            model.norm(f"{side}.final_norm", f"transformer.{side}.norm")
+    if shared:
+        model.tie_head()
+    else:
+        model.head("linear.weight", transposed=False)
+    return model
