@@ -1,0 +1,84 @@
+# Every target sets up what it needs. docs/development.md describes them.
+
+PYTHON ?= python3
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+
+PINS := $(wildcard requirements/python$(shell $(PYTHON) -c \
+	'import sysconfig; print(sysconfig.get_python_version())').txt)
+INSTALL := -m pip install --no-compile $(addprefix -c ,$(PINS))
+SITE = $$($(1)/bin/python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
+
+CPP_FILES = $(shell find ops benchmarks -name '*.cc' -o -name '*.h')
+PADDLE_TESTS = $(shell grep -rli paddle tests --include='test_*.py')
+PADDLE2_TESTS = $(shell grep -rlE 'paddle_op|load_op|to_static' tests --include='test_*.py')
+
+.PHONY: build demo test test-full test-versions test-cpp lint format benchmark environments clean
+.NOTPARALLEL:
+
+build: .venv/.ready
+	.venv/bin/python setup.py --quiet build_ext --inplace
+
+demo: build
+	.venv/bin/python examples/demo.py
+
+test: build
+	.venv/bin/python -m pytest
+
+test-full: build environments test-cpp test-versions
+	.venv/bin/python -m pytest -m full
+
+test-versions: build .venv-nlp3/.ready .venv-paddle2/.ready
+	.venv-nlp3/bin/python -m pytest $(PADDLE_TESTS)
+	.venv-paddle2/bin/python -m pytest $(PADDLE2_TESTS)
+
+test-cpp: test-cpp-simde test-cpp-address test-cpp-thread
+
+# setarch -R: the sanitizers of older compilers crash under newer kernels' address randomisation.
+test-cpp-%: cmake-%
+	setarch -R ctest --test-dir build/$* --output-on-failure --no-tests=error
+
+cmake-simde: OPTIONS = -DFG_SIMDE=ON
+cmake-address: OPTIONS = -DFG_SANITIZE=address,undefined
+cmake-thread: OPTIONS = -DFG_SANITIZE=thread
+cmake-warnings: OPTIONS = -DFG_WERROR=ON -DFG_PADDLE_DIR="$(call SITE,.venv)/paddle" \
+	-DFG_PADDLE_VERSION=lint
+cmake-%: .venv/.ready
+	cmake -S ops -B build/$* -G Ninja -DFG_TESTS=ON $(OPTIONS)
+	cmake --build build/$*
+
+lint: .venv/.ready cmake-warnings
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy
+	.venv/bin/clang-format --dry-run --Werror $(CPP_FILES)
+
+format: .venv/.ready
+	.venv/bin/ruff format
+	.venv/bin/ruff check --fix
+	.venv/bin/clang-format -i $(CPP_FILES)
+
+benchmark: build .venv-peers/.ready
+	.venv/bin/python -m benchmarks run $(ARGS)
+
+environments: .venv/.ready .venv-peers/.ready .venv-nlp3/.ready .venv-paddle2/.ready
+
+.venv/.ready: pyproject.toml requirements/dev.txt $(PINS)
+	test -d .venv || $(PYTHON) -m venv .venv
+	.venv/bin/python $(INSTALL) --no-deps -r requirements/dev.txt
+	.venv/bin/python $(INSTALL) --no-build-isolation -r requirements/dev.txt -e '.[dev]'
+	touch $@
+
+.venv-peers/.ready: requirements/peers.txt $(PINS) | .venv/.ready
+	.venv/bin/python -m venv $(@D)
+	$(@D)/bin/python $(INSTALL) -r $<
+	touch $@
+
+# These see the packages of .venv, and hold only the ones that differ.
+.venv-%/.ready: requirements/%.txt .venv/.ready
+	.venv/bin/python -m venv --without-pip $(@D)
+	echo "import site; site.addsitedir('$(call SITE,.venv)')" > "$(call SITE,$(@D))/base.pth"
+	$(@D)/bin/python $(INSTALL) -r $<
+	touch $@
+
+clean:
+	rm -rf build build-* dist fast_generation/lib

@@ -1,0 +1,71 @@
+"""Runs the Python blocks of each page, in order, and each example."""
+
+import multiprocessing
+import os
+import re
+import runpy
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+BLOCK = re.compile(r"^```python\n(?!# doc: skip)(.*?)^```", re.DOTALL | re.MULTILINE)
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLES = sorted(ROOT.glob("examples/[!_]*.py"))
+
+
+def script_of(page):
+    """The page with all but its Python blanked, so that a traceback has the page's line numbers."""
+    script = ""
+    for block in BLOCK.finditer(page):
+        script += "\n" * (page.count("\n", 0, block.start(1)) - script.count("\n")) + block[1]
+    return script
+
+
+def run_as_main(script, folder):
+    os.chdir(folder)
+    sys.argv = [str(script)]
+    sys.path.insert(0, str(script.parent))
+    runpy.run_path(str(script), run_name="__main__")
+
+
+def run(script, folder):
+    """Each script gets a fork of one process, which pays for the slow imports once."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["zlib", "paddle", "paddlenlp"])
+    with ProcessPoolExecutor(1, context) as pool:
+        pool.submit(run_as_main, script, folder).result()
+
+
+def run_page(text, folder):
+    script = folder / "page.py"
+    script.write_text(script_of(text))
+    run(script, folder)
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name
+)
+def test_page_runs(page, tmp_path):
+    run_page(page.read_text(), tmp_path)
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.name)
+def test_example_runs(example, tmp_path):
+    run(example, tmp_path)
+
+
+def test_a_failing_block_fails_its_page(tmp_path):
+    blocks = ["x = 7", "# doc: skip\nx = 8", "raise KeyError(x)"]
+    with pytest.raises(KeyError, match="7") as caught:
+        run_page("".join(f"Text.\n```python\n{block}\n```\n" for block in blocks), tmp_path)
+    assert 'page.py", line 12' in str(caught.value.__cause__)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
+    targets = re.findall(r"\]\((?!\w+:)([^)#]+)", prose)
+    assert [target for target in targets if not (page.parent / target).exists()] == []
