@@ -1,15 +1,101 @@
-"""Where the peers live, and how to start one without risking the machine's memory."""
+"""Engines run in processes of their own, which are stopped whenever they are not asked anything."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
 PEERS_PYTHON = ROOT / ".venv-peers" / "bin" / "python"
+CACHE = ROOT / "build-benchmarks"
 
 
-def capped(command: Sequence[str | Path], memory_gb: float) -> list[str]:
+def capped(command: Sequence[str | Path], memory_gb: float = 10) -> list[str]:
     """`command`, with allocations past the cap failing. Mapped files and libraries are free."""
     limit = f'ulimit -d {int(memory_gb * 2**20)} && exec "$@"'
     return ["sh", "-c", limit, "sh", *map(str, command)]
+
+
+def usable_cpus() -> int:
+    """By affinity and by the control group's quota."""
+    cpus, limits = len(os.sched_getaffinity(0)), Path("/sys/fs/cgroup/cpu.max")
+    quota, period = limits.read_text().split() if limits.exists() else ("max", "")
+    return cpus if quota == "max" else max(1, min(cpus, int(quota) // int(period)))
+
+
+def converted(model: str) -> Path:
+    """The folder of a model in CTranslate2's format."""
+    return CACHE / model.replace("/", "--")
+
+
+class WorkerError(RuntimeError):
+    """A worker's process ended before it answered."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    """One way to start an engine."""
+
+    adapter: str
+    """`module:class` in `benchmarks.engines`."""
+    python: Path = Path(sys.executable)
+    environment: Mapping[str, str] = field(default_factory=dict)
+    arguments: Mapping[str, object] = field(default_factory=dict)
+    """For the adapter's constructor, after the model and the thread count."""
+
+
+class Worker:
+    """A loaded engine. SIGSTOP between calls keeps its spinning threads off the others' cores."""
+
+    def __init__(self, setup: Setup, model: str, threads: int) -> None:
+        self.setup = setup
+        self._log = tempfile.TemporaryFile("w+")  # noqa: SIM115
+        self._process = subprocess.Popen(
+            capped([setup.python, "-m", "benchmarks.worker", setup.adapter]),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            text=True,
+            cwd=ROOT,
+            env={**os.environ, "OMP_NUM_THREADS": str(threads), **setup.environment},
+            preexec_fn=os.setpgrp,  # the system hangs up on a stopped group that loses its parent
+        )
+        try:
+            self.loading = self.call("load", model=model, threads=threads, **setup.arguments)
+        except BaseException:
+            self.close()
+            raise
+
+    def call(self, method: str, **arguments: object) -> dict[str, Any]:
+        """The reply of `benchmarks.worker`: seconds, value and memory."""
+        process = self._process
+        assert process.stdin
+        assert process.stdout
+        process.send_signal(signal.SIGCONT)
+        print(json.dumps([method, arguments]), file=process.stdin, flush=True)
+        reply = process.stdout.readline()
+        if not reply:
+            status = process.wait()
+            self._log.seek(0)
+            raise WorkerError(f"{self.setup} exited with {status}:\n{self._log.read()[-3000:]}")
+        process.send_signal(signal.SIGSTOP)
+        return dict(json.loads(reply))
+
+    def close(self) -> None:
+        with self._process:
+            self._process.kill()
+        self._log.close()
+
+    def __enter__(self) -> Worker:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,120 @@
+"""What is timed: models, searches, and token ids made from the texts beside this file."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+Batch = list[list[int]]
+
+_TEXTS = Path(__file__).parent / "texts"
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    hidden_size: int
+    ffn_size: int
+    encoder_layers: int
+    decoder_layers: int
+    vocab_size: int
+    forced_first: int | None = None
+    forces_last: bool = False
+    """The checkpoint's own forced tokens. CTranslate2 takes the first as a prefix, and no last."""
+
+    def encode(self, texts: list[str], cut: int | None = None) -> Batch:
+        # Imported here to keep them out of the workers, whose memory is measured.
+        from huggingface_hub import hf_hub_download
+        from tokenizers import Tokenizer
+
+        tokenizer = Tokenizer.from_file(hf_hub_download(self.name, "tokenizer.json"))
+        if cut:
+            tokenizer.enable_truncation(cut)
+        return [encoding.ids for encoding in tokenizer.encode_batch(texts)]
+
+
+GPT2 = Model("openai-community/gpt2", 768, 3072, 0, 12, 50257)
+T5 = Model("google-t5/t5-small", 512, 2048, 6, 6, 32128)
+BART = Model("facebook/bart-large-cnn", 1024, 4096, 12, 12, 50264, forced_first=0, forces_last=True)
+MODELS = (GPT2, T5, BART)
+
+
+@dataclass(frozen=True)
+class Search:
+    """Every row gets exactly `new_tokens` tokens. `top_k` above 1 samples."""
+
+    new_tokens: int
+    num_beams: int = 1
+    top_k: int = 1
+    top_p: float = 1.0
+    no_repeat_ngram_size: int = 0
+
+    @property
+    def samples(self) -> bool:
+        return self.top_k > 1
+
+    def options(self) -> dict[str, object]:
+        """Under the names of transformers, which are also ours."""
+        return {
+            "max_new_tokens": self.new_tokens,
+            "min_new_tokens": self.new_tokens,
+            "num_beams": self.num_beams,
+            "no_repeat_ngram_size": self.no_repeat_ngram_size,
+            "do_sample": self.samples,
+        } | ({"top_k": self.top_k, "top_p": self.top_p} if self.samples else {})
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    model: Model
+    make_batches: Callable[[], list[Batch]]
+    search: Search
+
+    @functools.cached_property
+    def _batches(self) -> list[Batch]:
+        return self.make_batches()
+
+    def batch(self, round_index: int) -> Batch:
+        """Rounds take the batches in turn."""
+        return self._batches[round_index % len(self._batches)]
+
+
+def articles() -> list[str]:
+    return (_TEXTS / "articles.txt").read_text().strip().split("\n\n")
+
+
+@functools.cache
+def prompts() -> Batch:
+    """The first 32 tokens of each paragraph."""
+    return GPT2.encode([line for text in articles() for line in text.splitlines()], cut=32)
+
+
+def _sentences() -> Batch:
+    lines = (_TEXTS / "sentences.txt").read_text().splitlines()
+    return T5.encode([f"translate English to German: {line}" for line in lines])
+
+
+def _singly(rows: Batch) -> list[Batch]:
+    return [[row] for row in rows]
+
+
+WORKLOADS = (
+    Workload("gpt-greedy", GPT2, lambda: _singly(prompts()), Search(64)),
+    Workload("gpt-sample", GPT2, lambda: [prompts()[:8]], Search(64, top_k=40, top_p=0.9)),
+    Workload(
+        "t5-greedy",
+        T5,
+        lambda: _singly([row for row in _sentences() if 27 <= len(row) <= 33]),
+        Search(32),
+    ),
+    Workload("t5-beam", T5, lambda: [_sentences()], Search(32, num_beams=4)),
+    Workload(
+        "bart-beam",
+        BART,
+        lambda: _singly(BART.encode([" ".join(text.split()) for text in articles()], cut=490)),
+        Search(64, num_beams=4, no_repeat_ngram_size=3),
+    ),
+)
