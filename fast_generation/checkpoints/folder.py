@@ -12,12 +12,14 @@ from fast_generation.checkpoints.checkpoint import Checkpoint, Library
 from fast_generation.checkpoints.pdparams import read_pdparams
 from fast_generation.checkpoints.safetensors_file import read_safetensors, safetensors_format
 from fast_generation.checkpoints.settings import paddlenlp_settings, transformers_settings
+from fast_generation.checkpoints.torch_file import read_torch
 from fast_generation.checkpoints.weights import Weights
 
 CONFIG_FILES = ("config.json", "model_config.json")
 _READERS: dict[str, Callable[[Path], Weights]] = {
     "model.safetensors": read_safetensors,
     "model_state.pdparams": read_pdparams,
+    "pytorch_model.bin": read_torch,
 }
 WEIGHT_FILES = tuple(name + index for name in _READERS for index in ("", ".index.json"))
 """In order of preference."""
@@ -66,10 +68,13 @@ def _flatten(config: dict[str, Any]) -> dict[str, Any]:
 
 def _library(first_file: Path, config: dict[str, Any]) -> Library:
     """The two lay out matrices differently. A converted config keeps its old version key."""
-    written_for = safetensors_format(first_file) if first_file.suffix == ".safetensors" else None
-    if first_file.suffix == ".pdparams" or written_for in ("np", "pd", "paddle"):
-        return "paddlenlp"
-    return "paddlenlp" if written_for is None and "paddlenlp_version" in config else "transformers"
+    if first_file.suffix != ".safetensors":
+        is_paddle = first_file.suffix == ".pdparams"
+    elif written_for := safetensors_format(first_file):
+        is_paddle = written_for in ("np", "pd", "paddle")
+    else:
+        is_paddle = "paddlenlp_version" in config
+    return "paddlenlp" if is_paddle else "transformers"
 
 
 def open_folder(folder: Path) -> Checkpoint:

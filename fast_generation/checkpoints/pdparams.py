@@ -4,27 +4,16 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from fast_generation.checkpoints.pickles import Unpickler, reading
+from fast_generation.checkpoints.pickles import Record, Unpickler, reading
 from fast_generation.checkpoints.weights import Array, MappedFile, Tensor, Weights
 
 _SLICED = "UnpackBigParamInfor@@"  # protocols 2 and 3 cut up tensors of 1 GiB and more
 
 
-class _Record:
-    """Keeps the arguments and the state that a pickle gives to a constructor."""
-
-    def __init__(self, *arguments: Any) -> None:
-        self.arguments = arguments
-
-    def __setstate__(self, state: Any) -> None:
-        self.state = state
-
-
-class _PickledArray(_Record):
+class _PickledArray(Record):
     """Its state is (version, shape, dtype, is Fortran-ordered, data)."""
 
     def tensor(self, file: MappedFile) -> Tensor:
@@ -33,7 +22,7 @@ class _PickledArray(_Record):
 
         def raw() -> Array:
             content = data
-            if isinstance(data, _Record):  # `_codecs.encode(text, "latin1")`
+            if isinstance(data, Record):  # `_codecs.encode(text, "latin1")`
                 text = data.arguments[0]
                 content = (text if isinstance(text, str) else str(text, "utf-8")).encode("latin1")
             return np.frombuffer(content, dtype).reshape(shape, order="F" if is_fortran else "C")
@@ -44,10 +33,10 @@ class _PickledArray(_Record):
 _STAND_INS = {
     "numpy.core.multiarray._reconstruct": _PickledArray,
     "numpy._core.multiarray._reconstruct": _PickledArray,
-    "numpy.ndarray": _Record,
-    "numpy.dtype": _Record,
-    "_codecs.encode": _Record,
-    "__builtin__.bytes": _Record,
+    "numpy.ndarray": Record,
+    "numpy.dtype": Record,
+    "_codecs.encode": Record,
+    "__builtin__.bytes": Record,
     "builtins.tuple": tuple,
     "__builtin__.tuple": tuple,
 }

@@ -30,6 +30,16 @@ class _Reader:
         return bytes(self.read(max(end - self.position, 0)))
 
 
+class Record:
+    """Keeps the arguments and the state that a pickle gives to a constructor."""
+
+    def __init__(self, *arguments: Any) -> None:
+        self.arguments = arguments
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+
 class _Fields(dict[Any, Any]):
     """Stands in for an OrderedDict, whose pickle may carry attributes."""
 

@@ -26,7 +26,7 @@ class Tensor:
     take: Callable[[], None] = lambda: None
     """Frees a live model's own copy, for good."""
     identity: Hashable | None = None
-    """Equal for the names of one parameter of a live model."""
+    """Equal for the names of one array."""
 
     @property
     def is_float(self) -> bool:

@@ -82,7 +82,7 @@ def _equal(blueprint: Blueprint, first: str, second: str) -> bool:
     return True
 
 
-def _ties(blueprint: Blueprint) -> dict[str, str]:
+def find_ties(blueprint: Blueprint) -> dict[str, str]:
     """For each tensor that equals another, the name under which they are stored."""
     ties: dict[str, str] = {}
     for group in _TIEABLE:
@@ -114,7 +114,7 @@ def _pack_one(packer: Packer, blueprint: Blueprint, name: str, pieces: list[Arra
 
 def assemble(blueprint: Blueprint, packer: Packer, take_weights: bool) -> PackedModel:
     check(blueprint)
-    ties = _ties(blueprint)
+    ties = find_ties(blueprint)
     sources: dict[str, list[str]] = {}
     for name in blueprint.stored:
         sources.setdefault(_fused_name(name), []).append(name)

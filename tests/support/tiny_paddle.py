@@ -12,6 +12,8 @@ import numpy as np
 import paddle
 from paddlenlp import transformers as nlp
 
+from fast_generation.paddle_models import make_runnable
+
 VOCAB, HIDDEN, HEADS, FFN, LAYERS, POSITIONS = 67, 32, 4, 40, 2, 96
 PAD, BOS, EOS, UNK, MASK = 0, 1, 2, 3, 4
 FIRST_WORD = 5
@@ -155,12 +157,11 @@ _DAMPED = tuple(
 def randomize(model, seed=0):
     """Gives every weight, bias and norm a value that matters to the output."""
     random = np.random.default_rng(seed)
-    seen = set()
+    unset = {id(parameter) for parameter in model.parameters()}
     for key, tensor in sorted(model.state_dict().items()):
-        is_weight = not tensor.stop_gradient or key == "final_logits_bias"
-        if id(tensor) in seen or not is_weight or "pos_encoder" in key:
+        if (id(tensor) not in unset and key != "final_logits_bias") or "pos_encoder" in key:
             continue
-        seen.add(id(tensor))
+        unset.discard(id(tensor))
         values = random.standard_normal(tensor.shape, np.float32)
         if key.endswith("relative_attention_bias.weight"):
             pass
@@ -169,6 +170,8 @@ def randomize(model, seed=0):
         elif values.ndim == 1:
             # Mixed signs keep a tied head from predicting the token that it has just read.
             values = (1 + 0.2 * values) * random.choice([-1, 1], values.shape)
+        elif "embed_positions" in key:
+            values *= 1.5
         elif any(word in key for word in ("embed", "shared", "wte", "lm_head_w", "decoder_weight")):
             values *= (6 if key.startswith("t5.") else 2.5) * values.shape[1] ** -0.5
         else:
@@ -176,26 +179,6 @@ def randomize(model, seed=0):
             is_damped = key.endswith(_DAMPED)
             values *= (0.4 if is_damped else 1.5) * values.shape[0] ** -0.5
         tensor.set_value(paddle.to_tensor(values.astype(np.float32)).astype(tensor.dtype))
-
-
-def _with_bool_mask(model_class, mask, *arguments):
-    mask = None if mask is None else (mask > -1 if mask.min() < 0 else mask.astype("bool"))
-    return model_class._prepare_decoder_attention_mask(mask, *arguments)
-
-
-def _repair(name, model):
-    """What PaddleNLP's own classes need in order to run, and MIRO's norm."""
-    for layer in model.sublayers():
-        if type(layer).__name__ == "GPTJAttention":
-            layer.bias = layer.bias.astype("bool")
-        if type(layer).__name__ == "CodeGenAttention":
-            layer.causal_mask = layer.causal_mask.astype("bool")
-        if type(layer).__name__ in ("LlamaModel", "Qwen2Model"):
-            layer._prepare_decoder_attention_mask = functools.partial(_with_bool_mask, type(layer))
-    if family(name) == "miro":
-        model.unimo.encoder.norm = paddle.nn.LayerNorm(model.config.hidden_size)
-    if family(name) == "opt" and model.config.word_embed_proj_dim != model.config.hidden_size:
-        model.lm_head.decoder_weight = model.opt.embeddings.word_embeddings.weight
 
 
 def prompts(lengths=(5, 9, 2, 7), seed=0):
@@ -270,7 +253,9 @@ def build(name, seed=0, **overrides):
         model = model_class(**config)
     else:
         model = model_class(model_class.config_class(**config))
-    _repair(name, model)
+    make_runnable(model)
+    if family(name) == "miro":
+        model.unimo.encoder.norm = paddle.nn.LayerNorm(model.config.hidden_size)
     model.eval()
     randomize(model, [seed, zlib.crc32(name.encode())])
     if config.get("vocab_size", config.get("trg_vocab_size")) == VOCAB:
