@@ -213,7 +213,8 @@ def load_paddle(source: str | os.PathLike[str]) -> Any:
     settings = _generation_settings(checkpoint, spec)
     token_ids = {key: settings.get(key, checkpoint.config.get(key)) for key in TOKEN_IDS}
     if token_ids["pad_token_id"] is None:  # as transformers does; PaddleNLP's default is a word
-        token_ids["pad_token_id"] = np.ravel(token_ids["eos_token_id"]).tolist()[0]
+        ends = token_ids["eos_token_id"]
+        token_ids["pad_token_id"] = ends[0] if isinstance(ends, list) else ends
     with dtype_guard("float32"), no_init_weights():
         config = arguments(checkpoint.config, spec) | {"vocab_size": spec.decoder.vocab_size}
         model = model_class(model_class.config_class(**config, **token_ids))

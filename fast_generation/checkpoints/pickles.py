@@ -50,7 +50,7 @@ class _Fields(dict[Any, Any]):
 class Unpickler(pickle._Unpickler):
     """Names resolve to `stand_ins` alone. The C unpickler could not hand out views."""
 
-    dispatch = dict(pickle._Unpickler.dispatch)
+    dispatch = pickle._Unpickler.dispatch.copy()
 
     def __init__(
         self, file: MappedFile, stand_ins: Mapping[str, object], position: int = 0

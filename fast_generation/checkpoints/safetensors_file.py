@@ -6,7 +6,6 @@ import json
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from fast_generation.checkpoints.weights import MappedFile, Tensor, Weights
@@ -32,6 +31,6 @@ def read_safetensors(path: Path) -> Weights:
     weights = {}
     for name, entry in header.items():
         shape, dtype = tuple(entry["shape"]), _DTYPES.get(entry["dtype"], entry["dtype"])
-        raw = partial(np.ndarray, shape, dtype, file.view, start + entry["data_offsets"][0])
+        raw = partial(file.array, start + entry["data_offsets"][0], shape, dtype)
         weights[name] = Tensor(shape, dtype, raw, file.release)
     return weights

@@ -70,7 +70,7 @@ def _read_stream(file: MappedFile) -> tuple[Any, _Unpickler, dict[str, int]]:
 
 def read_torch(path: Path) -> Weights:
     with reading(path) as file:
-        is_archive = file.view[:2] == b"PK"
+        is_archive = file.mapping[:2] == b"PK"
         saved, unpickler, starts = _read_archive(path, file) if is_archive else _read_stream(file)
         weights = {}
         for name, record in saved.items():
@@ -78,7 +78,7 @@ def read_torch(path: Path) -> Weights:
             dtype = np.dtype(unpickler.storage_types[key])
             start = starts[key] + offset * dtype.itemsize
             strides = tuple(step * dtype.itemsize for step in steps)
-            raw = partial(np.ndarray, shape, dtype, file.view, start, strides)
+            raw = partial(file.array, start, shape, dtype.name, strides)
             identity = (path, start, shape, strides)
             weights[name] = Tensor(shape, dtype.name, raw, file.release, identity=identity)
     return weights

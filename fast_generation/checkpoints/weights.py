@@ -50,5 +50,10 @@ class MappedFile:
             self.mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         self.view = memoryview(self.mapping)
 
+    def array(
+        self, start: int, shape: tuple[int, ...], dtype: str, strides: tuple[int, ...] | None = None
+    ) -> Array:
+        return np.ndarray(shape, dtype, self.view, start, strides)
+
     def release(self) -> None:
         self.mapping.madvise(mmap.MADV_DONTNEED)

@@ -10,7 +10,7 @@ from fast_generation.checkpoints import Checkpoint
 from fast_generation.checkpoints.weights import Array
 from fast_generation.models.blueprint import Blueprint, make_stack
 from fast_generation.models.config import Config
-from fast_generation.models.parts import fairseq_layer, paddle_layer
+from fast_generation.models.parts import fairseq_layer, paddle_layer, shared_embedding
 from fast_generation.spec import Spec, Stack
 
 
@@ -21,6 +21,7 @@ class _Arrangement(NamedTuple):
     """With an offset of 2 and a norm after the embeddings; else sinusoids."""
 
 
+_SHARED = "share_encoder_decoder_embeddings"  # only Marian can turn it off
 _ARRANGEMENTS = {
     "bart": _Arrangement(pre_norm=False, learned_positions=True),
     "mbart": _Arrangement(pre_norm=True, learned_positions=True),
@@ -37,7 +38,7 @@ def _sinusoids(positions: int, hidden: int) -> Array:
 def _stack(checkpoint: Checkpoint, side: str) -> Stack:
     config = Config(checkpoint.config)
     hidden, vocabulary = config.size("d_model"), config.size("vocab_size")
-    if side == "decoder" and not config.get("share_encoder_decoder_embeddings", True):
+    if side == "decoder" and not config.get(_SHARED, True):
         vocabulary = config.size("decoder_vocab_size", vocabulary)
     paddle = checkpoint.library == "paddlenlp"
     scaled = config.get("scale_embedding", paddle and checkpoint.family != "bart")
@@ -68,9 +69,11 @@ def describe(checkpoint: Checkpoint) -> Blueprint:
         decoder=_stack(checkpoint, "decoder"),
     )
     model = Blueprint(checkpoint, spec, checkpoint.family if paddle else "model")
+    tied = not paddle and config.get("tie_word_embeddings", True)
     for side in ("encoder", "decoder"):
         own = f"{side}.{side}_" if paddle else f"{side}."
-        model.embedding(side, f"{side}.embed_tokens.weight", "shared.weight")
+        keys = shared_embedding(side, tied)
+        model.embedding(side, *(keys if config.get(_SHARED, True) else keys[:1]))
         if learned_positions:
             model.positions(side, f"{own}embed_positions", offset=2)
             model.norm(f"{side}.embedding_norm", f"{own}layernorm_embedding")
@@ -86,10 +89,7 @@ def describe(checkpoint: Checkpoint) -> Blueprint:
             final_norm = f"{side}.layer_norm"
         if pre_norm:
             model.norm(f"{side}.final_norm", final_norm)
-    if paddle:
-        model.head("lm_head_weight")
-    else:
-        model.head("lm_head.weight", tied=config.get("tie_word_embeddings", True))
+    model.head("lm_head_weight" if paddle else "lm_head.weight", tied=tied)
     if model.has("final_logits_bias"):  # a buffer, which is zero where it was not saved
         model.table("head.bias", "final_logits_bias", (1, spec.decoder.vocab_size))
     return model

@@ -53,12 +53,12 @@ class Blueprint:
         self._base = f"{base}." if any(key.startswith(f"{base}.") for key in self.weights) else ""
 
     def key(self, *candidates: str) -> str:
-        """The first of them that the checkpoint has, or else the last."""
+        """The first of them that the checkpoint has, or else the first."""
         keys = [
             name if name.startswith(("lm_head", "final_logits")) else self._base + name
             for name in candidates
         ]
-        return next((key for key in keys if key in self.weights), keys[-1])
+        return next((key for key in keys if key in self.weights), keys[0])
 
     def has(self, name: str) -> bool:
         return self.key(name) in self.weights

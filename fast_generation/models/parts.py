@@ -33,6 +33,12 @@ def fairseq_layer(*, cross: bool = False) -> dict[str, str]:
     return layer | {"ffn.norm": "final_layer_norm", "ffn.up": "fc1", "ffn.down": "fc2"}
 
 
+def shared_embedding(side: str, tied_head: bool) -> list[str]:
+    """The names of an encoder-decoder's one embedding. A file may keep it under any of them."""
+    keys = [f"{owner}.embed_tokens.weight" for owner in (side, "decoder", "encoder")]
+    return [keys[0], "shared.weight", *keys[1:], *(["lm_head.weight"] if tied_head else [])]
+
+
 def grouped_qkv_columns(stack: Stack) -> NDArray[np.intp]:
     """PaddleNLP fuses by key head: its queries, its key, its value, then the next key head."""
     columns = np.arange((stack.heads + 2 * stack.kv_heads) * stack.head_size)
@@ -43,4 +49,4 @@ def grouped_qkv_columns(stack: Stack) -> NDArray[np.intp]:
 def rotary_frequencies(size: int, base: float) -> NDArray[np.float32]:
     """Rounded to float32 at each point where the libraries round."""
     exponents = np.arange(0, size, 2, dtype=np.float32) / np.float32(size)
-    return 1 / (base ** exponents.astype(np.float64)).astype(np.float32)
+    return np.reciprocal((base ** exponents.astype(np.float64)).astype(np.float32))

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from fast_generation.checkpoints import Checkpoint
 from fast_generation.models.blueprint import Blueprint, make_stack
 from fast_generation.models.config import ACTIVATIONS, Config
+from fast_generation.models.parts import shared_embedding
 from fast_generation.spec import Spec, Stack
 
 # T5 has no position table. The encoder's limit bounds its attention, which is quadratic.
@@ -88,7 +89,6 @@ def _add_stack(model: Blueprint, side: str, config: Config) -> None:
     buckets = relative_buckets(count, stack.relative_distance, bidirectional=side == "encoder")
     key = f"{side}.block.0.layer.0.SelfAttention.relative_attention_bias.weight"
     model.table(f"{side}.relative_bias", key, (count, stack.heads), lambda rows: rows[buckets].T)
-    model.embedding(side, f"{side}.embed_tokens.weight", "shared.weight")
     model.layers(side, f"{side}.block", _layer(side, stack.gated), biased=False)
     model.norm(f"{side}.final_norm", f"{side}.final_layer_norm")
 
@@ -108,6 +108,7 @@ def describe(checkpoint: Checkpoint) -> Blueprint:
     )
     model = Blueprint(checkpoint, spec, "t5")
     for side in ("encoder", "decoder"):
+        model.embedding(side, *shared_embedding(side, tied and not paddle))
         _add_stack(model, side, config)
     if paddle and tied:
         model.tie_head()
