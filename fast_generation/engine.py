@@ -194,3 +194,11 @@ def thread_count(threads: int | None) -> int:
     if not 1 <= threads <= 256:
         raise ValueError(f"threads is {threads}; it must be from 1 to 256, or None for all CPUs")
     return int(threads)
+
+
+def checksum(regions: Sequence[tuple[int, int]]) -> int:
+    """A hash of the memory at each (address, size in bytes)."""
+    weights = (_library.Weight * len(regions))(*regions)
+    total = ctypes.c_uint64()
+    _library.call("fg_checksum", weights, len(weights), ctypes.byref(total))
+    return total.value

@@ -42,14 +42,11 @@ class Packer:
 
     def matrix(self, name: str, values: Array) -> None:
         """An [inputs, outputs] matrix with any strides: pass `.T` of an [outputs, inputs] one."""
-        values = np.require(values, np.float32, ["ALIGNED"])
+        values = np.asarray(values, np.float32)
         inputs, outputs = values.shape
         buffer = _allocate(self._packed_bytes(inputs, outputs))
-        strides = (stride // 4 for stride in values.strides)
-        precision = self._precision.encode()
-        _library.call(
-            "fg_pack", precision, values.ctypes.data, inputs, outputs, *strides, buffer.ctypes.data
-        )
+        source = (values.ctypes.data, inputs, outputs, *values.strides)
+        _library.call("fg_pack", self._precision.encode(), *source, buffer.ctypes.data)
         self._add(name, buffer)
 
     def linear(self, name: str, weight: Array, bias: Array | None = None) -> None:

@@ -44,11 +44,12 @@ class Stack:
 
 @dataclass(frozen=True, kw_only=True)
 class Spec:
-    kind: Literal["decoder", "encoder_decoder", "prefix_lm"]
+    kind: Literal["decoder", "encoder_decoder", "prefix_lm", "encoder"]
+    """A lone "encoder" has no embedding: it takes hidden states, and its `vocab_size` is 0."""
     hidden_size: int
     embedding_size: int
     """Differs from `hidden_size` only with `project_in` and `head.transform`."""
-    decoder: Stack
+    decoder: Stack | None
     encoder: Stack | None = None
     head_scale: float = 1.0
     """Multiplies the hidden state before the output matrix."""

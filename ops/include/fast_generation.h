@@ -28,12 +28,15 @@ typedef struct {
 // Size of an [inputs, outputs] matrix in the stored layout.
 fg_status fg_packed_bytes(const char* precision, int64_t inputs, int64_t outputs, int64_t* bytes);
 
-// Element (i, o) of the matrix is source[i * input_stride + o * output_stride].
-fg_status fg_pack(const char* precision, const float* source, int64_t inputs, int64_t outputs,
+// Float (i, o) starts i * input_stride + o * output_stride bytes into the source, aligned or not.
+fg_status fg_pack(const char* precision, const void* source, int64_t inputs, int64_t outputs,
                   int64_t input_stride, int64_t output_stride, void* packed);
 
 // A hint for memory that weights are about to be written to.
 void fg_prefer_huge_pages(void* memory, int64_t bytes);
+
+// Tells whether any of these bytes changed since an earlier call, at the speed of memory.
+fg_status fg_checksum(const fg_weight* weights, int64_t weight_count, uint64_t* sum);
 
 // ---- Engines ----
 
@@ -58,7 +61,7 @@ typedef struct {
 } fg_ids;
 
 typedef struct {
-  fg_ids tokens;  // the prompt, or the encoder's source; never padded
+  fg_ids tokens;                   // the prompt, or the encoder's source; never padded
   fg_ids positions, types, roles;  // empty, or one per token
   fg_ids prefix;                   // forced output tokens; the target of "score" and "forward"
   const float* encoder_output;     // [encoder_length, hidden] in place of tokens, or null
@@ -121,6 +124,10 @@ fg_status fg_submit_batch(fg_engine* engine, const char* options_json, const cha
 // Shapes of the two results of a job from fg_submit_batch; fails with the first input's error.
 fg_status fg_batch_shapes(fg_job* job, fg_shape* ids, fg_shape* scores);
 fg_status fg_batch_write(fg_job* job, int32_t* ids, float* scores);
+
+// The ranks of those results, which are known before any input is.
+fg_status fg_batch_ranks(const char* options_json, const char* layout_json, int32_t* ids,
+                         int32_t* scores);
 
 #pragma GCC visibility pop
 

@@ -1,0 +1,83 @@
+cmake_minimum_required(VERSION 3.18)
+project(fast_generation CXX)
+
+option(FG_TESTS "Build the C++ tests" OFF)
+option(FG_WERROR "Treat warnings as errors" OFF)
+option(FG_SIMDE "Compile the vector kernels over SIMDe, so that any processor runs them" OFF)
+set(FG_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
+set(FG_PADDLE_DIR "" CACHE PATH "The paddle package to build the op for; none if empty")
+set(FG_PADDLE_VERSION "" CACHE STRING "That package's version")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+find_package(Threads REQUIRED)
+
+# The compiler may not fuse a multiply and an add by itself: it would do so in one code path and
+# not in another, and a token's result would depend on its neighbours.
+add_compile_options(-ffp-contract=off -fno-math-errno -Wall -Wextra $<$<BOOL:${FG_WERROR}>:-Werror>)
+if(FG_SANITIZE)
+  add_compile_options(-fsanitize=${FG_SANITIZE} -fno-sanitize-recover=all -g1 -O1)
+  add_link_options(-fsanitize=${FG_SANITIZE})
+endif()
+if(FG_SIMDE)
+  add_compile_definitions(FG_SIMDE)
+endif()
+include_directories(${PROJECT_SOURCE_DIR})
+
+file(GLOB sources CONFIGURE_DEPENDS api/*.cc common/*.cc cpu/*.cc engine/*.cc search/*.cc)
+add_library(core OBJECT ${sources})
+set(objects $<TARGET_OBJECTS:core>)
+
+# One copy of the kernels per instruction set: its name, then its compiler flags.
+function(add_kernels isa)
+  add_library(kernels_${isa} OBJECT cpu/kernels/table.cc)
+  target_compile_definitions(kernels_${isa} PRIVATE FG_ISA=${isa} FG_VEC_HEADER="cpu/vec/${isa}.h")
+  if(FG_SIMDE)
+    target_compile_options(kernels_${isa} PRIVATE -O1 -Wno-psabi)
+  else()
+    target_compile_options(kernels_${isa} PRIVATE ${ARGN})
+  endif()
+  set(objects ${objects} $<TARGET_OBJECTS:kernels_${isa}> PARENT_SCOPE)
+endfunction()
+
+add_kernels(generic)
+if(FG_SIMDE OR CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_kernels(avx2 -mavx2 -mfma)
+  # GCC 12's own AVX-512 header trips the two warnings.
+  add_kernels(avx512 -mavx512f -mfma -Wno-uninitialized $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+endif()
+
+add_library(fast_generation SHARED ${objects})
+target_link_libraries(fast_generation PRIVATE Threads::Threads)
+# Its worker threads and fork handlers last as long as the process.
+target_link_options(fast_generation PRIVATE -Wl,-z,nodelete -Wl,-Bsymbolic)
+install(TARGETS fast_generation LIBRARY DESTINATION lib)
+install(FILES paddle/op.cc include/fast_generation.h DESTINATION lib/src)
+
+if(FG_PADDLE_DIR)
+  add_library(paddle_op MODULE paddle/op.cc)
+  set_target_properties(paddle_op PROPERTIES
+    PREFIX "" OUTPUT_NAME paddle_op-${FG_PADDLE_VERSION} INSTALL_RPATH "$ORIGIN")
+  target_compile_definitions(paddle_op PRIVATE PADDLE_NO_PYTHON)
+  target_include_directories(paddle_op PRIVATE include)
+  target_include_directories(paddle_op SYSTEM PRIVATE ${FG_PADDLE_DIR}/include)
+  # With -z now, an op built for another Paddle fails at load, not in the middle of a call.
+  target_link_libraries(paddle_op PRIVATE fast_generation ${CMAKE_DL_LIBS}
+    -L${FG_PADDLE_DIR}/base -Wl,--no-as-needed -l:libpaddle.so -Wl,-z,now)
+  install(TARGETS paddle_op LIBRARY DESTINATION lib)
+endif()
+
+if(FG_TESTS)
+  enable_testing()
+  foreach(name kernels engine)
+    add_executable(test_${name} tests/test_${name}.cc ${objects})
+    target_link_libraries(test_${name} PRIVATE Threads::Threads)
+    add_test(NAME ${name} COMMAND test_${name})
+  endforeach()
+endif()

@@ -1,0 +1,286 @@
+// The C interface: handles, and the place where every exception stops.
+
+#include <algorithm>
+#include <list>
+
+#include "api/padded_batch.h"
+#include "common/error.h"
+#include "common/fields.h"
+#include "cpu/cpu_backend.h"
+#include "cpu/memory.h"
+#include "cpu/stored.h"
+#include "cpu/thread_pool.h"
+#include "include/fast_generation.h"
+
+struct fg_engine {
+  std::shared_ptr<fg::Engine> engine;
+};
+
+struct fg_job {
+  ~fg_job() { engine->cancel(job.requests.data(), job.requests.size()); }
+
+  std::shared_ptr<fg::Engine> engine;
+  fg::Job job;
+  std::optional<fg::PaddedResults> padded;
+};
+
+namespace fg {
+namespace {
+
+thread_local std::string last_error, last_reply;
+
+template <class Body>
+fg_status guarded(const Body& body) {
+  try {
+    body();
+    return FG_OK;
+  } catch (const Error& error) {
+    last_error = error.what();
+    return error.status;
+  } catch (const std::bad_alloc&) {
+    last_error = "out of memory";
+    return FG_NO_MEMORY;
+  } catch (const std::exception& error) {
+    last_error = error.what();
+    return FG_FAILED;
+  }
+}
+
+template <class Handle>
+Handle& open(Handle* handle) {
+  if (!handle) refuse("the job or engine is closed");
+  return *handle;
+}
+
+const std::shared_ptr<Request>& request_at(fg_job* job, int64_t index) {
+  const auto& requests = open(job).job.requests;
+  if (index < 0 || index >= int64_t(requests.size())) {
+    refuse("the job has ", requests.size(), " inputs, so there is no input ", index);
+  }
+  return requests[index];
+}
+
+const PaddedResults& finished_batch(fg_job* job) {
+  const auto lock = lock_engines();
+  if (!open(job).padded || job->job.state->unfinished) refuse("the job is no finished batch");
+  return *job->padded;
+}
+
+Precision precision_named(const char* name) {
+  Json setting, value;
+  value.type = Json::Type::kString;
+  value.spelling = name;
+  setting.type = Json::Type::kObject;
+  setting.keys = {"precision"};
+  setting.items = {value};
+  return Precision(Fields(setting, "").choice("precision", precision_names()));
+}
+
+std::shared_ptr<Engine> make_engine(const char* spec, const fg_weight* weights, int64_t count,
+                                    int threads) {
+  if (threads < 0 || threads > cpu::kMaxThreads) {
+    refuse("threads is ", threads, "; it must be from 1 to ", cpu::kMaxThreads, ", or 0 for all");
+  }
+  return std::make_shared<Engine>(Json::parse(spec), std::vector(weights, weights + count),
+                                  cpu::make_backend(cpu::choose_kernels(), threads));
+}
+
+// The engines of graphs, most recently used first. A graph's end cannot be seen from the op, so
+// they are only pushed out; one that is idle holds little and does not read its weights.
+class Registry {
+ public:
+  std::shared_ptr<Engine> find(const std::string& key) {
+    const auto lock = lock_engines();
+    return promote(key);
+  }
+
+  std::shared_ptr<Engine> add(const std::string& key, std::shared_ptr<Engine> engine) {
+    const auto lock = lock_engines();
+    if (std::shared_ptr<Engine> earlier = promote(key)) return earlier;
+    entries_.emplace_front(key, engine);
+    if (entries_.size() > kCapacity) entries_.pop_back();
+    return engine;
+  }
+
+ private:
+  static constexpr size_t kCapacity = 16;
+
+  std::shared_ptr<Engine> promote(const std::string& key) {
+    const auto found = std::find_if(entries_.begin(), entries_.end(),
+                                    [&](const auto& entry) { return entry.first == key; });
+    if (found == entries_.end()) return nullptr;
+    entries_.splice(entries_.begin(), entries_, found);
+    return found->second;
+  }
+
+  std::list<std::pair<std::string, std::shared_ptr<Engine>>> entries_;
+};
+
+Registry& registry = *new Registry;
+
+void write_hypotheses(std::string& out, const std::vector<Hypothesis>& hypotheses, size_t skip,
+                      bool scored) {
+  static constexpr const char* kReasons[] = {"null", "\"stop\"", "\"length\""};
+  out += '[';
+  for (const Hypothesis& hypothesis : hypotheses) {
+    out += &hypothesis == hypotheses.data() ? "{\"ids\":[" : ",{\"ids\":[";
+    for (size_t i = skip; i < hypothesis.tokens.size(); ++i) {
+      out += (i > skip ? "," : "") + std::to_string(hypothesis.tokens[i]);
+    }
+    out += "],\"log_probs\":[";
+    for (size_t i = skip; i < hypothesis.log_probs.size(); ++i) {
+      if (i > skip) out += ',';
+      write_json(out, hypothesis.log_probs[i]);
+    }
+    out += "],\"score\":";
+    if (scored) {
+      write_json(out, hypothesis.score);
+    } else {
+      out += "null";
+    }
+    out += std::string(",\"finish_reason\":") + kReasons[int(hypothesis.finish)] + '}';
+  }
+  out += ']';
+}
+
+}  // namespace
+}  // namespace fg
+
+using namespace fg;
+
+const char* fg_error(void) { return last_error.c_str(); }
+
+fg_status fg_packed_bytes(const char* precision, int64_t inputs, int64_t outputs, int64_t* bytes) {
+  return guarded([&] { *bytes = packed_bytes(precision_named(precision), inputs, outputs); });
+}
+
+fg_status fg_pack(const char* precision, const void* source, int64_t inputs, int64_t outputs,
+                  int64_t input_stride, int64_t output_stride, void* packed) {
+  return guarded([&] {
+    const auto* bytes = static_cast<const std::byte*>(source);
+    cpu::pack(precision_named(precision), {bytes, inputs, outputs, input_stride, output_stride},
+              packed);
+  });
+}
+
+void fg_prefer_huge_pages(void* memory, int64_t bytes) { cpu::prefer_huge_pages(memory, bytes); }
+
+fg_status fg_checksum(const fg_weight* weights, int64_t weight_count, uint64_t* sum) {
+  return guarded([&] { *sum = cpu::checksum(weights, weight_count); });
+}
+
+fg_status fg_engine_create(const char* spec_json, const fg_weight* weights, int64_t weight_count,
+                           int32_t threads, fg_engine** engine) {
+  return guarded(
+      [&] { *engine = new fg_engine{make_engine(spec_json, weights, weight_count, threads)}; });
+}
+
+fg_status fg_engine_share(const char* snapshot, const char* spec_json, const fg_weight* weights,
+                          int64_t weight_count, int32_t threads, fg_engine** engine) {
+  return guarded([&] {
+    std::string key = text(snapshot, '\0', threads, spec_json);
+    key.append(reinterpret_cast<const char*>(weights), weight_count * sizeof(fg_weight));
+    std::shared_ptr<Engine> found = registry.find(key);
+    if (!found) found = registry.add(key, make_engine(spec_json, weights, weight_count, threads));
+    *engine = new fg_engine{found};
+  });
+}
+
+fg_status fg_engine_info(fg_engine* handle, const char** json) {
+  return guarded([&] {
+    const Engine& engine = *open(handle).engine;
+    const Backend& backend = engine.backend();
+    last_reply = text(R"({"device":")", backend.device(), R"(","isa":")", backend.instruction_set(),
+                      R"(","threads":)", backend.threads(), R"(,"cache_bytes":)",
+                      engine.stepper().cache_bytes(), R"(,"tokens_computed":)",
+                      engine.stepper().tokens_computed(), "}");
+    *json = last_reply.c_str();
+  });
+}
+
+void fg_engine_free(fg_engine* engine) { delete engine; }
+
+fg_status fg_submit(fg_engine* handle, const char* options_json, const fg_input* inputs,
+                    int64_t input_count, fg_job** job) {
+  return guarded([&] {
+    Engine& engine = *open(handle).engine;
+    Options options = Options::parse(Json::parse(options_json), engine.model().vocabulary());
+    *job = new fg_job{
+        handle->engine, engine.submit(std::move(options), inputs, input_count, "input"), {}};
+  });
+}
+
+fg_status fg_wait(fg_job* job, int32_t milliseconds, int32_t each_step, fg_progress* progress) {
+  return guarded([&] {
+    *progress =
+        open(job).engine->wait(job->job, std::chrono::milliseconds(milliseconds), each_step);
+  });
+}
+
+fg_status fg_read(fg_job* job, int64_t input, int64_t skip, const char** json) {
+  return guarded([&] {
+    const Request& request = *request_at(job, input);
+    const Options& options = request.job->options;
+    const bool scored = options.return_scores || options.task == Task::kBeam;
+    const auto lock = lock_engines();
+    if (request.error) std::rethrow_exception(request.error);
+    last_reply = request.done ? R"({"done":true)" : R"({"done":false)";
+    last_reply +=
+        R"(,"value_count":)" + std::to_string(request.values.size()) + R"(,"hypotheses":)";
+    write_hypotheses(last_reply, request.results.hypotheses, skip, scored);
+    last_reply += R"(,"alive":)";
+    write_hypotheses(last_reply, request.results.alive, skip, scored);
+    last_reply += '}';
+    *json = last_reply.c_str();
+  });
+}
+
+fg_status fg_take_values(fg_job* job, int64_t input, float* values, int64_t count) {
+  return guarded([&] {
+    Request& request = *request_at(job, input);
+    std::vector<float> taken;
+    {
+      const auto lock = lock_engines();
+      if (!request.done || count != int64_t(request.values.size())) {
+        refuse("input ", input, " does not have ", count, " finished values");
+      }
+      taken.swap(request.values);
+    }
+    std::copy(taken.begin(), taken.end(), values);
+  });
+}
+
+fg_status fg_cancel(fg_job* job, int64_t input) {
+  return guarded([&] { open(job).engine->cancel(&request_at(job, input), 1); });
+}
+
+void fg_job_free(fg_job* job) { delete job; }
+
+fg_status fg_submit_batch(fg_engine* handle, const char* options_json, const char* layout_json,
+                          const fg_batch* batch, fg_job** job) {
+  return guarded([&] {
+    auto [submitted, results] = submit_padded(*open(handle).engine, Json::parse(options_json),
+                                              Json::parse(layout_json), *batch);
+    *job = new fg_job{handle->engine, std::move(submitted), std::move(results)};
+  });
+}
+
+fg_status fg_batch_shapes(fg_job* job, fg_shape* ids, fg_shape* scores) {
+  return guarded([&] { finished_batch(job).shapes(job->job, *ids, *scores); });
+}
+
+fg_status fg_batch_write(fg_job* job, int32_t* ids, float* scores) {
+  return guarded([&] { finished_batch(job).write(job->job, ids, scores); });
+}
+
+fg_status fg_batch_ranks(const char* options_json, const char* layout_json, int32_t* ids,
+                         int32_t* scores) {
+  return guarded([&] {
+    const Options options = Options::parse(Json::parse(options_json), INT32_MAX);
+    const PaddedResults results(Layout::parse(Json::parse(layout_json), options), 0, 0, {});
+    fg_shape shapes[2];
+    results.shapes({std::make_shared<JobState>(JobState{options}), {}}, shapes[0], shapes[1]);
+    *ids = shapes[0].rank;
+    *scores = shapes[1].rank;
+  });
+}

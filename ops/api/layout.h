@@ -1,0 +1,45 @@
+// How a caller pads its inputs and wants its results laid out. docs/architecture.md has the keys.
+#pragma once
+
+#include <optional>
+
+#include "common/json.h"
+#include "engine/engine.h"
+
+namespace fg {
+
+struct Layout {
+  enum class Slots { kFlat, kBeams, kBeamsAndAlive };
+
+  static Layout parse(const Json& json, const Options& options);
+
+  std::optional<int32_t> pad_token, bos_token, last_token, prefix_pad_token;
+  bool pads_left, restart_positions, relative_length;
+  int32_t fill_token;
+  bool full_length, time_major;
+  Slots slots;
+};
+
+// A finished job's results as two dense tensors.
+class PaddedResults {
+ public:
+  // offsets[i] is where row i's tokens start in the caller's rows of this width.
+  PaddedResults(const Layout& layout, int64_t width, int hidden_size, std::vector<int64_t> offsets)
+      : layout_(layout), width_(width), hidden_size_(hidden_size), offsets_(std::move(offsets)) {}
+
+  void shapes(const Job& job, fg_shape& ids, fg_shape& scores) const;
+  void write(const Job& job, int32_t* ids, float* scores) const;
+
+ private:
+  // Every output sequence in order; null for an empty slot.
+  std::vector<const Hypothesis*> sequences(const Job& job) const;
+  int64_t steps(const Job& job) const;
+  int slots_per_input(const Options& options) const;
+
+  Layout layout_;
+  int64_t width_;
+  int hidden_size_;
+  std::vector<int64_t> offsets_;
+};
+
+}  // namespace fg

@@ -1,0 +1,122 @@
+#include "api/padded_batch.h"
+
+#include <algorithm>
+#include <deque>
+#include <numeric>
+#include <random>
+
+#include "api/padding.h"
+
+namespace fg {
+namespace {
+
+// Checks the tensors that set the batch's size, and returns [rows, width].
+std::pair<int64_t, int64_t> measure(const Tensor& ids, const Tensor& states, const Model& model) {
+  if (ids) {
+    ids.require_integers();
+    if (ids.rank() != 2) ids.refuse_shape("[batch, length]");
+  }
+  if (!states) {
+    if (!ids) refuse("input_ids is None; give it, or an encoder-decoder's encoder_output");
+    return {ids.dim(0), ids.dim(1)};
+  }
+  states.require_dtype({FG_FLOAT32}, "float32");
+  if (states.rank() != 3 || states.dim(2) != model.hidden_size) {
+    states.refuse_shape("[batch, length, ", model.hidden_size, "]");
+  }
+  if (ids && !ids.has_shape({states.dim(0), states.dim(1)})) {
+    ids.refuse_shape("[", states.dim(0), ", ", states.dim(1), "], as encoder_output is");
+  }
+  return {states.dim(0), states.dim(1)};
+}
+
+std::vector<uint64_t> read_seeds(const Tensor& seed, int64_t rows) {
+  std::vector<uint64_t> seeds(rows);
+  if (!seed) {
+    std::random_device entropy;
+    std::iota(seeds.begin(), seeds.end(), uint64_t(entropy()) << 32 | entropy());
+    return seeds;
+  }
+  seed.require_integers();
+  if (seed.size() != 1 && seed.size() != rows)
+    seed.refuse_shape("one value, or one per row: ", rows);
+  for (int64_t row = 0; row < rows; ++row) {
+    seeds[row] = seed.size() == 1 ? uint64_t(seed.integer(0)) + row : uint64_t(seed.integer(row));
+  }
+  return seeds;
+}
+
+Tokens read_prefix(const Tensor& prefix, int64_t row, int64_t rows, const Layout& layout) {
+  if (!prefix) return {};
+  prefix.require_integers();
+  if (prefix.rank() != 2 || (prefix.dim(0) != rows && prefix.dim(0) != 1)) {
+    prefix.refuse_shape("[", rows, ", length]");
+  }
+  Tokens tokens = prefix.ids(prefix.dim(0) == 1 ? 0 : row * prefix.dim(1), prefix.dim(1));
+  const auto pads = [&](int32_t token) { return token < 0 || token == layout.prefix_pad_token; };
+  tokens.erase(std::find_if(tokens.begin(), tokens.end(), pads), tokens.end());
+  return tokens;
+}
+
+}  // namespace
+
+std::pair<Job, PaddedResults> submit_padded(Engine& engine, const Json& options_json,
+                                            const Json& layout_json, const fg_batch& batch) {
+  const Model& model = engine.model();
+  Options options = Options::parse(options_json, model.vocabulary());
+  const Layout layout = Layout::parse(layout_json, options);
+  if (layout.slots != Layout::Slots::kFlat) options.num_return_sequences = options.num_beams;
+
+  const Tensor ids(batch.input_ids, "input_ids"), states(batch.encoder_output, "encoder_output");
+  const std::pair<int64_t, int64_t> size = measure(ids, states, model);
+  const int64_t rows = size.first, width = size.second;
+  if (width == 0 && rows > 0) refuse("input_ids of row 0 is empty; it needs at least one token");
+  const std::vector<Extent> extents = find_extents(batch, rows, width, model.kind, options, layout);
+  const std::vector<uint64_t> seeds = read_seeds({batch.seed, "seed"}, rows);
+  if (layout.relative_length) {
+    options.max_new_tokens += int(std::min<int64_t>(width, kMaxLength));
+  }
+
+  std::deque<Tokens> storage;
+  const auto keep = [&](Tokens tokens) {
+    const Tokens& kept = storage.emplace_back(std::move(tokens));
+    return fg_ids{kept.data(), int64_t(kept.size())};
+  };
+  std::vector<fg_input> inputs(rows);
+  std::vector<int64_t> offsets;
+  for (int64_t row = 0; row < rows; ++row) {
+    const Extent& extent = extents[row];
+    const int64_t first = row * width + extent.begin, length = extent.end - extent.begin;
+    const auto cut = [&](const Tensor& tensor, bool may_broadcast = false) {
+      if (!tensor) return Tokens();
+      tensor.require_integers();
+      if (tensor.has_shape({rows, width})) return tensor.ids(first, length);
+      if (may_broadcast && tensor.has_shape({1, width})) return tensor.ids(extent.begin, length);
+      tensor.refuse_shape("[", rows, ", ", width, "], as input_ids is");
+    };
+    Tokens tokens = cut(ids), positions = cut({batch.position_ids, "position_ids"}, true);
+    if (layout.last_token && !tokens.empty()) tokens.back() = *layout.last_token;
+    if (layout.restart_positions && positions.empty() && length > 0) {
+      positions.resize(length);
+      std::iota(positions.begin(), positions.end() - 1, 0);
+    }
+    fg_input& input = inputs[row];
+    input.tokens = keep(std::move(tokens));
+    input.positions = keep(std::move(positions));
+    input.types = keep(cut({batch.token_type_ids, "token_type_ids"}, true));
+    input.roles = keep(cut({batch.role_ids, "role_ids"}, true));
+    input.prefix = keep(read_prefix({batch.prefix, "prefix"}, row, rows, layout));
+    if (states) {
+      input.encoder_output = static_cast<const float*>(states.data()) + first * model.hidden_size;
+      input.encoder_length = length;
+    }
+    input.seed = seeds[row];
+    input.max_new_tokens = input.min_new_tokens = -1;
+    input.bidirectional = extent.bidirectional;
+    offsets.push_back(extent.begin);
+  }
+  PaddedResults results(layout, width, model.hidden_size, std::move(offsets));
+  return {engine.submit(std::move(options), inputs.data(), rows, "row"), std::move(results)};
+}
+
+}  // namespace fg

@@ -1,0 +1,156 @@
+#include "api/padding.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace fg {
+namespace {
+
+// A mask of ones and zeros, or one that is added to the scores; of keys alone, or of pairs.
+class Mask {
+ public:
+  Mask(const Tensor& tensor, int64_t rows, int64_t width) : tensor_(tensor), width_(width) {
+    tensor.require_dtype({FG_BOOL, FG_INT32, FG_INT64, FG_FLOAT32, FG_FLOAT64},
+                         "bool, int32, int64, float32 or float64");
+    const int rank = tensor.rank();
+    queries_ = rank > 2 ? tensor.dim(rank - 2) : 1;
+    broadcast_ = rank > 2 && tensor.dim(0) == 1;
+    const int64_t batch = broadcast_ ? 1 : rows;
+    const bool fits = tensor.has_shape({rows, width}) ||
+                      tensor.has_shape({batch, queries_, width}) ||
+                      tensor.has_shape({batch, 1, queries_, width});
+    if (!fits || (queries_ != 1 && queries_ != width)) {
+      tensor.refuse_shape("[", rows, ", ", width, "], [", rows, ", ", width, ", ", width, "] or [",
+                          rows, ", 1, ", width, ", ", width, "]");
+    }
+    bool ones = false, negatives = false;
+    for (int64_t i = 0, size = tensor.size(); i < size; ++i) {
+      const double value = tensor.number(i);
+      ones |= value == 1;
+      negatives |= value < 0;
+      if (!(value == 0 || value == 1 || value <= kHidden) || (ones && negatives)) {
+        refuse("attention_mask holds ", value,
+               "; it must hold 1 (attend) and 0, or 0 (attend) and ", "numbers of ", kHidden,
+               " or less");
+      }
+    }
+    visible_ = negatives || (!ones && rank > 2 && tensor.is_float()) ? 0 : 1;
+  }
+
+  Extent extent(int64_t row, Model::Kind kind) const {
+    // Padding rows may hold anything, but a real token sees itself and padding is not seen.
+    const auto real = [&](int64_t i) { return sees(row, i, i); };
+    Extent extent{0, width_};
+    if (queries_ > 1) {
+      // Some masks let padding see itself too. A real sequence's last token sees its first.
+      int64_t longest = 0;
+      extent = {0, 0};
+      for (int64_t last = 0; last < width_; ++last) {
+        int64_t first = last + 1;
+        while (first > 0 && sees(row, last, first - 1)) --first;
+        if (last + 1 - first > longest) longest = last + 1 - first, extent = {first, last + 1};
+      }
+    }
+    while (extent.begin < extent.end && !real(extent.begin)) ++extent.begin;
+    while (extent.begin < extent.end && !real(extent.end - 1)) --extent.end;
+    if (extent.begin == extent.end) return extent;
+
+    int64_t mutual = extent.begin;  // where the tokens that see each other end
+    while (mutual < extent.end && sees(row, extent.begin, mutual)) ++mutual;
+    const bool pairs = queries_ > 1;
+    const bool causal = kind == Model::Kind::kDecoder, prefix_lm = kind == Model::Kind::kPrefixLm;
+    if (prefix_lm && pairs) {
+      extent.bidirectional = int(mutual - extent.begin);
+    } else {
+      mutual = causal && pairs ? extent.begin : extent.end;
+    }
+    for (int64_t query = extent.begin; query < (pairs ? extent.end : extent.begin + 1); ++query) {
+      for (int64_t key = 0; key < width_; ++key) {
+        const bool expected = key >= extent.begin && key < std::max(mutual, query + 1);
+        if (sees(row, query, key) == expected) continue;
+        refuse("attention_mask of row ", row, (expected ? " hides token " : " shows token "), key,
+               (expected ? " from token " : " to token "), query,
+               "; a mask may only mark padding at a row's edges, in the model's own ",
+               causal      ? "causal"
+               : prefix_lm ? "prefix"
+                           : "bidirectional",
+               " pattern");
+      }
+    }
+    return extent;
+  }
+
+ private:
+  // An addend that leaves a key no weight at all in float32.
+  static constexpr double kHidden = -1000;
+
+  bool sees(int64_t row, int64_t query, int64_t key) const {
+    const int64_t line = (broadcast_ ? 0 : row) * queries_ + (queries_ > 1 ? query : 0);
+    return tensor_.number(line * width_ + key) == visible_;
+  }
+
+  const Tensor& tensor_;
+  int64_t width_, queries_;
+  bool broadcast_;
+  double visible_;
+};
+
+// The row less its runs of `pad` at both edges.
+Extent trim(const Tensor& ids, int64_t row, int64_t width, int32_t pad) {
+  Extent extent{0, width};
+  while (extent.end > 0 && ids.integer(row * width + extent.end - 1) == pad) --extent.end;
+  while (extent.begin < extent.end && ids.integer(row * width + extent.begin) == pad)
+    ++extent.begin;
+  return extent;
+}
+
+Extent by_length(const Tensor& ids, int64_t row, int64_t width, int64_t length, bool left,
+                 std::optional<int32_t> pad) {
+  if (length < 1 || length > width) {
+    refuse("seq_len of row ", row, " is ", length, "; it must be from 1 to ", width);
+  }
+  if (ids && pad) {
+    const Extent inner = trim(ids, row, width, *pad);
+    const bool left_holds_pads = inner.begin >= width - length,
+               right_holds_pads = inner.end <= length;
+    if (left_holds_pads != right_holds_pads) left = left_holds_pads;
+  }
+  return left ? Extent{width - length, width} : Extent{0, length};
+}
+
+}  // namespace
+
+std::vector<Extent> find_extents(const fg_batch& batch, int64_t rows, int64_t width,
+                                 Model::Kind kind, const Options& options, const Layout& layout) {
+  const Tensor ids(batch.input_ids, "input_ids"), lengths(batch.seq_len, "seq_len");
+  std::vector<Extent> extents(rows, {0, width});
+  if (lengths) {
+    lengths.require_integers();
+    if (!lengths.has_shape({rows}) && !lengths.has_shape({rows, 1})) {
+      lengths.refuse_shape("[", rows, "] or [", rows, ", 1]");
+    }
+  }
+  if (const Tensor tensor(batch.attention_mask, "attention_mask"); tensor) {
+    const Mask mask(tensor, rows, width);
+    for (int64_t row = 0; row < rows; ++row) extents[row] = mask.extent(row, kind);
+  } else if (lengths) {
+    std::optional<int32_t> pad = layout.pad_token;
+    if (!pad && !options.end_tokens.empty()) pad = options.end_tokens[0];
+    for (int64_t row = 0; row < rows; ++row) {
+      extents[row] = by_length(ids, row, width, lengths.integer(row), layout.pads_left, pad);
+    }
+  } else if (ids && layout.pad_token && !options.is_end(*layout.pad_token) && width > 0) {
+    bool starts_with_bos = layout.bos_token == layout.pad_token;
+    for (int64_t row = 0; row < rows; ++row) {
+      extents[row] = trim(ids, row, width, *layout.pad_token);
+      starts_with_bos &= ids.integer(row * width) == *layout.pad_token;
+    }
+    for (Extent& extent : extents) {
+      if (starts_with_bos)
+        extent = {std::max<int64_t>(extent.begin - 1, 0), std::max<int64_t>(extent.end, 1)};
+    }
+  }
+  return extents;
+}
+
+}  // namespace fg

@@ -1,0 +1,20 @@
+// Finds the real tokens in the rows of a padded batch.
+#pragma once
+
+#include <vector>
+
+#include "api/layout.h"
+#include "api/tensor.h"
+
+namespace fg {
+
+struct Extent {
+  int64_t begin, end;
+  int bidirectional = -1;  // as in fg_input
+};
+
+// By the mask, else by the lengths, else by the pad ids. Any of the three tensors may be absent.
+std::vector<Extent> find_extents(const fg_batch& batch, int64_t rows, int64_t width,
+                                 Model::Kind kind, const Options& options, const Layout& layout);
+
+}  // namespace fg

@@ -1,0 +1,159 @@
+// What a device must do. It knows no model and no beam rule.
+//
+// Operations are queued in order and may return before they have run; only download() and
+// select() wait. Everything that changes from step to step lies in device memory.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "backend/layout.h"
+#include "backend/query.h"
+
+namespace fg {
+
+// An address on the device. Only a back end looks behind it.
+template <class T>
+struct Device {
+  T* address = nullptr;
+  explicit operator bool() const { return address != nullptr; }
+  Device operator+(int64_t offset) const { return {address + offset}; }
+};
+
+// Counted device memory, freed with its last owner.
+struct Buffer {
+  std::shared_ptr<void> memory;
+  size_t bytes = 0;
+  template <class T>
+  Device<T> as() const {
+    return {static_cast<T*>(memory.get())};
+  }
+};
+
+// [count, width] activations. A result's stride is at least its width rounded up to kPanel.
+struct Rows {
+  Device<float> data;
+  int count = 0, width = 0;
+  int64_t stride = 0;
+  Rows columns(int first, int size) const { return {data + first, count, size, stride}; }
+  Rows rows(int first, int size) const { return {data + first * stride, size, width, stride}; }
+};
+
+struct Matrix {
+  Device<std::byte> data;
+  int inputs = 0, outputs = 0;
+  Precision precision = Precision::kFloat32;
+};
+
+struct Norm {
+  Device<float> weight, bias;  // no weight: no norm
+  float epsilon = 0;
+  bool subtract_mean = true;
+};
+
+enum class Activation { kRelu, kGelu, kGeluTanh, kSilu, kNone };
+
+struct Linear {
+  Matrix matrix;
+  Device<float> bias;
+};
+
+// out (+)= activation((norm(in) * scale) @ matrix + bias)
+struct Product {
+  Rows in, out;
+  Linear linear;
+  Norm norm = {};
+  float scale = 1;
+  Activation activation = Activation::kNone;
+  bool gated = false;  // panels alternate, and out = activation(even panel) * odd panel
+  bool add_to_out = false;
+};
+
+// A page holds the keys and values of kPageTokens positions for every layer. Position p lies in
+// lane p % kPageTokens of whichever page a sequence's runs name for it.
+constexpr int kPageTokens = 16;
+constexpr int kMaxHeadSize = 512;
+
+struct CacheShape {
+  int layers = 0, heads = 0, head_size = 0;
+  int64_t padded_head() const { return round_up(head_size, kPanel); }
+  int64_t head_floats() const { return 2 * kPageTokens * padded_head(); }
+  int64_t page_floats() const { return int64_t(layers) * heads * head_floats(); }
+};
+
+// Positions [begin, end) of a sequence, which lie in one page.
+struct Run {
+  Device<float> page;
+  int32_t begin, end;
+};
+
+struct Slot {
+  Device<float> page;
+  int32_t position;
+};
+
+struct AttentionRow {
+  int32_t first_run;  // its runs cover positions 0 to keys, in order
+  int32_t keys;
+  int32_t position;  // for the relative bias
+};
+
+// Adjacent rows whose first shared_keys positions lie in the same pages, and are read once.
+struct AttentionGroup {
+  int32_t first_row, rows, shared_keys;
+};
+
+struct AttentionTables {
+  Device<Run> runs;
+  Device<AttentionRow> rows;
+  Device<AttentionGroup> groups;
+  int group_count = 0;
+};
+
+struct Attention {
+  Rows queries, out;  // [tokens, heads * head_size]
+  CacheShape cache;
+  int layer = 0;
+  AttentionTables tables;
+  float scale = 1;
+  Device<float> relative_bias = {};  // [heads, 2 * relative_distance + 1]
+  int relative_distance = 0;
+};
+
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual const char* device() const = 0;
+  virtual const char* instruction_set() const = 0;
+  virtual int threads() const = 0;
+
+  virtual Buffer allocate(size_t bytes) = 0;
+  // Makes stored weights readable by the device. The host's copy outlives the result.
+  virtual Buffer adopt(const void* weights, size_t bytes) = 0;
+  virtual void upload(const void* host, Device<std::byte> to, size_t bytes) = 0;
+  virtual void download(const Rows& from, float* host) = 0;
+
+  // out[i] = scale * column ids[i] of the table
+  virtual void embed(const Matrix& table, Device<int32_t> ids, float scale, const Rows& out) = 0;
+  // out[i] (+)= from[indices[i]]; a negative index leaves out[i] as it is
+  virtual void gather(const Rows& from, Device<int32_t> indices, bool add, const Rows& out) = 0;
+  virtual void normalise(const Norm& norm, const Rows& rows) = 0;
+  virtual void multiply(const Product& product) = 0;
+
+  // out[i] = the cosines, then the sines, of positions[i] * frequencies
+  virtual void angles(Device<float> frequencies, Device<int32_t> positions, const Rows& out) = 0;
+  // Turns channels (j, j + angles.width / 2) of every head.
+  virtual void rotate(const Rows& angles, int head_size, const Rows& heads) = 0;
+
+  // Each row holds every head's key, then every head's value.
+  virtual void store(const Rows& keys_values, const CacheShape& cache, int layer,
+                     Device<Slot> slots) = 0;
+  virtual void attend(const Attention& attention) = 0;
+
+  // Answers queries[i] from row i, which it may overwrite.
+  virtual void select(const Rows& logits, Query* queries) = 0;
+};
+
+}  // namespace fg

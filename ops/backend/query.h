@@ -1,0 +1,55 @@
+// What search asks of one row of logits, and the few tokens that come back.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace fg {
+
+struct TokenRange {
+  int32_t begin, end;
+};
+
+struct Candidate {
+  int32_t token;
+  float logit;     // after the edits
+  float log_prob;  // after the edits; 0 unless the query wants it
+  float noise;     // what kPerturbed added before it ranked
+};
+
+struct Query {
+  enum class Mode {
+    kBest,       // the `count` best, best first; ties go to the lower id
+    kPerturbed,  // as kBest with Gumbel noise: a sample without replacement
+    kSample,     // one draw
+    kTarget,     // the token `target`
+    kCopy,       // the whole row, to `destination`; log-probabilities with want_log_probs
+  };
+
+  Mode mode = Mode::kBest;
+  int count = 1;
+  int32_t target = 0;
+  float* destination = nullptr;  // on the host
+
+  // Edits. `masked` always comes before the softmax; the others after it if edits_after_softmax,
+  // and nothing is renormalised then.
+  std::vector<TokenRange> masked, banned;
+  std::vector<int32_t> penalised;  // distinct
+  float penalty = 1;
+  bool edits_after_softmax = false;
+
+  bool want_log_probs = false;
+  float log_prob_temperature = 1;
+
+  float temperature = 1;
+  int top_k = 0;    // 0: off
+  float top_p = 1;  // 1: off
+  bool top_p_of_whole_mass = false;
+  uint64_t random_key = 0;
+
+  // The answer. Banned tokens never appear, so it may be shorter than asked.
+  std::vector<Candidate> candidates;
+  bool not_finite = false;  // the logits held NaN or +inf, and there is no answer
+};
+
+}  // namespace fg

@@ -1,0 +1,43 @@
+// Reads a JSON object's fields with their types and ranges checked. Null counts as missing.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/json.h"
+
+namespace fg {
+
+int to_integer(const Json& value, const std::string& name, int lowest, int highest);
+const std::vector<Json>& to_list(const Json& value, const std::string& name);
+std::vector<int32_t> to_integers(const Json& value, const std::string& name, int lowest,
+                                 int highest);
+
+class Fields {
+ public:
+  // Messages name a field as prefix + key.
+  Fields(const Json& object, std::string prefix);
+
+  const Json* find(const char* key);
+  const Json& require(const char* key);
+
+  // Without a fallback the field is required.
+  int integer(const char* key, int lowest, int highest, std::optional<int> fallback = {});
+  double real(const char* key, double lowest, double highest, std::optional<double> fallback = {});
+  bool flag(const char* key, bool fallback = false);
+  std::vector<int32_t> integers(const char* key, int lowest, int highest);
+
+  // The index of the field's value in names.
+  int choice(const char* key, const std::vector<const char*>& names,
+             std::optional<int> fallback = {});
+
+  void refuse_unread() const;
+
+ private:
+  const Json& object_;
+  std::string prefix_;
+  std::vector<const char*> read_;
+};
+
+}  // namespace fg

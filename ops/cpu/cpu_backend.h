@@ -1,0 +1,13 @@
+#pragma once
+
+#include <memory>
+
+#include "backend/backend.h"
+#include "cpu/kernels.h"
+
+namespace fg::cpu {
+
+// threads = 0 uses every usable CPU.
+std::unique_ptr<Backend> make_backend(const Kernels& kernels, int threads);
+
+}  // namespace fg::cpu

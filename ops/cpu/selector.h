@@ -1,0 +1,55 @@
+// Answers search's queries from rows of logits.
+#pragma once
+
+#include <vector>
+
+#include "backend/query.h"
+#include "cpu/kernels.h"
+
+namespace fg::cpu {
+
+// One per thread. Its memory is sized ahead, since a pool's task must not throw.
+class Selector {
+ public:
+  explicit Selector(const Kernels& kernels) : kernels_(kernels) {}
+
+  void reserve(int vocabulary);
+
+  // The row has room up to a multiple of kPanel, and query.candidates for query.count.
+  void answer(float* logits, int vocabulary, Query& query);
+
+ private:
+  struct Entry {
+    float value;
+    int32_t token;
+  };
+  struct Softmax {
+    float peak = 0, inverse_temperature = 1, log_total = 0;
+    float log_prob(float logit) const { return (logit - peak) * inverse_temperature - log_total; }
+  };
+
+  static bool better(const Entry& a, const Entry& b) {
+    return a.value > b.value || (a.value == b.value && a.token < b.token);
+  }
+
+  Softmax softmax(float temperature);
+  void edit(const Query& query);
+  // The best finite values into entries_, best first.
+  void find_best(const float* values, int count);
+  // Every value above the threshold into entries_, by token.
+  void find_all_above(const float* values, float threshold);
+  // The last entry of the shortest best-first prefix whose values reach the mass.
+  Entry boundary(double mass);
+  void perturb(const Query& query);
+  // -1 if no token is left.
+  int32_t draw(const Query& query);
+
+  const Kernels& kernels_;
+  float* logits_ = nullptr;
+  int size_ = 0;
+  bool not_finite_ = false;
+  std::vector<float> work_;
+  std::vector<Entry> entries_, ranked_;
+};
+
+}  // namespace fg::cpu

@@ -1,0 +1,28 @@
+// The process's one pool of workers. They spin between the kernels of a step, and sleep when idle.
+#pragma once
+
+#include <cstdint>
+
+namespace fg::cpu {
+
+constexpr int kMaxThreads = 256;
+
+// The CPUs that this process may use: its affinity mask, within its cgroup's quota.
+int usable_cpus();
+
+using TaskFunction = void (*)(const void* context, int64_t task, int thread);
+
+void run_tasks(int threads, int64_t tasks, TaskFunction function, const void* context);
+
+// Calls body(task, thread) once for each task, with thread < threads; body must not throw.
+// A thread starts on its own contiguous share of the tasks, so it can prefetch for the next one.
+// If the pool is serving another caller, this thread does all the work.
+template <class Body>
+void parallel_for(int threads, int64_t tasks, const Body& body) {
+  const TaskFunction call = [](const void* context, int64_t task, int thread) {
+    (*static_cast<const Body*>(context))(task, thread);
+  };
+  run_tasks(threads, tasks, call, &body);
+}
+
+}  // namespace fg::cpu

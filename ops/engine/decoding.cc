@@ -1,0 +1,127 @@
+#include "engine/decoding.h"
+
+#include <algorithm>
+
+#include "common/error.h"
+
+namespace fg {
+
+Decoding::Decoding(const Model& model, const Options& options, const Input& input)
+    : model_(model), options_(options), input_(input), prompt_(input.prompt), tracks_(1) {
+  if (options.generates()) {
+    search_ = Search::start({options, input.prompt, input.prefix, input.max_new_tokens,
+                             input.min_new_tokens, input.seed});
+    if (search_->done()) return;
+    const Tokens& forced = *search_->rows()[0].tokens;
+    prompt_.insert(prompt_.end(), forced.begin(), forced.end());
+    return;
+  }
+  first_scored_ = int(input.prefix.empty() ? options.static_prompt.size() : prompt_.size() - 1);
+  prompt_.insert(prompt_.end(), input.prefix.begin(), input.prefix.end());
+  targets_.assign(prompt_.begin() + first_scored_ + 1, prompt_.end());
+  const bool forward = options.task == Task::kForward;
+  // Nothing asks what follows the last token, but earlier ones may have to see it.
+  const bool last_needed =
+      (forward && input.prefix.empty()) || input.bidirectional == int(prompt_.size());
+  if (!last_needed) prompt_.pop_back();
+  const size_t results = forward ? prompt_.size() - first_scored_ : targets_.size();
+  if (forward) values_.resize(results * model.vocabulary());
+}
+
+void Decoding::reserve_source(PageSource& pages, std::vector<Slot>& slots) {
+  for (int i = 0; i < input_.source_length; ++i) slots.push_back(source_.append(pages));
+}
+
+void Decoding::schedule(Batch& batch, PageSource& pages, int& prompt_budget) {
+  const int first_token = batch.size();
+  first_query_ = int(batch.queries.size());
+  const int left = int(prompt_.size()) - fed();
+  if (left <= 0) {
+    schedule_hypotheses(batch, pages);
+  } else if (prompt_budget > 0) {
+    // Tokens that see each other cannot be split over steps.
+    const int count = std::max(std::min(left, prompt_budget), input_.bidirectional - fed());
+    prompt_budget -= count;
+    schedule_prompt(batch, pages, count);
+  }
+  query_count_ = int(batch.queries.size()) - first_query_;
+
+  if (source_.length() == 0 || batch.size() == first_token) return;
+  batch.cross.open_group(source_.length());
+  const AttentionRow row{batch.cross.add_runs(source_), source_.length(), 0};
+  for (int i = first_token; i < batch.size(); ++i) batch.cross.add_row(row);
+}
+
+void Decoding::schedule_prompt(Batch& batch, PageSource& pages, int count) {
+  for (int position = fed(), end = position + count; position < end; ++position) {
+    batch.add(input_.at(position, prompt_[position]), tracks_[0].append(pages));
+    if (!search_ && position >= first_scored_) ask_about_target(batch, position, batch.size() - 1);
+  }
+  batch.self.add_sequence(tracks_[0], count, input_.bidirectional);
+  if (!search_ || fed() < int(prompt_.size())) return;
+  const int rows = int(search_->rows().size());
+  for (int row = 0; row < rows; ++row) ask_search(batch, row, batch.size() - 1);
+  tracks_ = Track::reorder(std::move(tracks_), std::vector<int>(rows, 0));
+}
+
+void Decoding::schedule_hypotheses(Batch& batch, PageSource& pages) {
+  const int position = fed();
+  int shared = position;
+  for (const Track& track : tracks_) shared = std::min(shared, track.shared_length(tracks_[0]));
+  batch.self.open_group(shared);
+  for (int row = 0; row < int(tracks_.size()); ++row) {
+    const int32_t token = search_->rows()[row].tokens->back();
+    batch.add(input_.at(position, token), tracks_[row].append(pages));
+    batch.self.add_row({batch.self.add_runs(tracks_[row]), position + 1, position});
+    ask_search(batch, row, batch.size() - 1);
+  }
+}
+
+void Decoding::ask_search(Batch& batch, int row, int token_index) const {
+  Query& query = batch.ask(token_index);
+  query.masked = model_.head.masked;
+  search_->ask(row, query);
+}
+
+void Decoding::ask_about_target(Batch& batch, int position, int token_index) {
+  const size_t index = position - first_scored_;
+  if (options_.task == Task::kForward) {
+    Query& query = batch.ask(token_index);
+    query.mode = Query::Mode::kCopy;
+    query.want_log_probs = options_.log_probs;
+    query.destination = values_.data() + index * model_.vocabulary();
+  } else if (index < targets_.size()) {
+    Query& query = batch.ask(token_index);
+    query.mode = Query::Mode::kTarget;
+    query.want_log_probs = true;
+    query.target = targets_[index];
+  }
+}
+
+bool Decoding::absorb(const Batch& batch) {
+  if (query_count_ == 0) return false;
+  const Query* answers = batch.queries.data() + first_query_;
+  for (const Query* answer = answers; answer != answers + query_count_; ++answer) {
+    if (answer->not_finite) {
+      refuse("the model's logits are NaN or infinite; check its weights and its inputs");
+    }
+    if (answer->mode == Query::Mode::kTarget) values_.push_back(answer->candidates[0].log_prob);
+  }
+  if (!search_) return true;
+  search_->advance(answers);
+  if (search_->done()) return true;
+  std::vector<int> parents;
+  for (const Search::Row& row : search_->rows()) parents.push_back(row.parent);
+  tracks_ = Track::reorder(std::move(tracks_), parents);
+  return true;
+}
+
+void Decoding::report(Results& results, std::vector<float>& values) {
+  if (search_) {
+    search_->report(results);
+  } else if (done()) {
+    values = std::move(values_);
+  }
+}
+
+}  // namespace fg

@@ -1,0 +1,50 @@
+// The loop over live requests. It has no thread of its own: whoever waits for a job runs it, for
+// everybody, so an idle engine costs nothing and a forked child needs no repair.
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "engine/model.h"
+#include "engine/request.h"
+#include "engine/stepper.h"
+
+namespace fg {
+
+// The one lock of all engines. It guards queues and published results, and is not held in a step.
+std::unique_lock<std::mutex> lock_engines();
+
+struct Job {
+  std::shared_ptr<JobState> state;
+  std::vector<std::shared_ptr<Request>> requests;
+};
+
+class Engine {
+ public:
+  Engine(const Json& spec, const std::vector<fg_weight>& weights, std::unique_ptr<Backend> backend);
+
+  const Model& model() const { return model_; }
+  const Backend& backend() const { return *backend_; }
+  const Stepper& stepper() const { return stepper_; }
+
+  // Queues all inputs, or refuses all. Messages call input i `noun` i.
+  Job submit(Options options, const fg_input* inputs, int64_t count, const char* noun);
+
+  fg_progress wait(const Job& job, std::chrono::milliseconds patience, bool each_step);
+
+  void cancel(const std::shared_ptr<Request>* requests, size_t count);
+
+ private:
+  void step(std::unique_lock<std::mutex>& lock);
+
+  std::unique_ptr<Backend> backend_;
+  Model model_;
+  Stepper stepper_;
+  RequestQueue waiting_;
+  bool stepping_ = false;
+  int step_watchers_ = 0;
+};
+
+}  // namespace fg

@@ -1,0 +1,36 @@
+// One input, copied from the caller and checked against the model and the options.
+#pragma once
+
+#include <vector>
+
+#include "engine/batch.h"
+#include "engine/model.h"
+#include "include/fast_generation.h"
+#include "search/options.h"
+
+namespace fg {
+
+// Refuses a task that the model cannot do, whatever the inputs.
+void check_task(const Model& model, const Options& options);
+
+struct Input {
+  // `name` is what messages call it: "input 3".
+  static Input read(const fg_input& raw, const std::string& name, const Model& model,
+                    const Options& options);
+
+  // Token `index` of the decoder's sequence. Later ones continue the prompt's last.
+  TokenInput at(int index, int32_t token) const;
+
+  Tokens source;              // the encoder's tokens, or
+  std::vector<float> states;  // [source_length, hidden]: its output (a lone encoder's input)
+  int source_length = 0;
+
+  Tokens prompt;  // the decoder's: a static prompt and the input's tokens, or the start token
+  Tokens positions, types, roles;  // empty, or one per prompt token
+  int bidirectional = 0;
+  Tokens prefix;
+  uint64_t seed = 0;
+  int max_new_tokens = 0, min_new_tokens = 0;
+};
+
+}  // namespace fg

@@ -1,0 +1,64 @@
+// A spec and its weights, checked against each other and readable by the device.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "backend/backend.h"
+#include "common/json.h"
+#include "include/fast_generation.h"
+
+namespace fg {
+
+enum class NormPlacement { kPre, kPost, kParallel };
+
+struct Layer {
+  Norm attention_norm, cross_norm, ffn_norm;
+  Linear qkv, attention_out;
+  Linear cross_query, cross_keys_values, cross_out;
+  Linear up, down;
+};
+
+struct Stack {
+  int attention_width() const { return heads * head_size; }
+  int key_width() const { return kv_heads * head_size; }
+  CacheShape cache_shape(int layer_count) const { return {layer_count, kv_heads, head_size}; }
+
+  int heads, kv_heads, head_size, ffn_size, vocabulary, max_positions;
+  Activation activation;
+  bool gated;
+  NormPlacement norm_placement;
+  float attention_scale, embedding_scale;
+  int relative_distance, rotary_size;
+
+  Matrix embedding;
+  Linear project_in;
+  Rows positions, types, roles;  // tables; count is 0 where there is none
+  Norm embedding_norm, final_norm;
+  Device<float> relative_bias, rotary_frequencies;
+  std::vector<Layer> layers;
+};
+
+struct Head {
+  Linear transform, output;
+  Activation activation;
+  Norm norm;
+  float scale;
+  std::vector<TokenRange> masked;
+};
+
+struct Model {
+  enum class Kind { kDecoder, kEncoderDecoder, kPrefixLm, kEncoder };
+
+  static Model load(const Json& spec, const std::vector<fg_weight>& weights, Backend& backend);
+
+  int vocabulary() const { return decoder ? decoder->vocabulary : 0; }
+
+  Kind kind;
+  int hidden_size, embedding_size;
+  std::optional<Stack> encoder, decoder;
+  Head head;
+  std::vector<Buffer> weights;
+};
+
+}  // namespace fg

@@ -1,0 +1,61 @@
+// The live requests of one engine, and the step that moves them all. One thread uses it at a time.
+#pragma once
+
+#include <deque>
+#include <list>
+#include <memory>
+
+#include "engine/decoding.h"
+#include "engine/request.h"
+#include "engine/transformer.h"
+
+namespace fg {
+
+using RequestQueue = std::deque<std::shared_ptr<Request>>;
+
+class Stepper {
+ public:
+  Stepper(const Model& model, Backend& backend);
+
+  // These three touch what callers see, and need the engines' lock.
+  void admit(RequestQueue& waiting);
+  // Returns whether a request has ended.
+  bool publish();
+  void drop_done();
+
+  // Encodes the newly admitted, then runs the decoder once. Errors go to the requests.
+  void step();
+
+  int64_t cache_bytes() const { return pages_.bytes_in_use(); }
+  int64_t tokens_computed() const { return tokens_computed_; }
+
+ private:
+  struct Live {
+    std::shared_ptr<Request> request;
+    int64_t expected_bytes;
+    std::unique_ptr<Decoding> decoding = nullptr;
+    std::vector<float> encoded = {};  // the result of "encode"
+    bool started = false, advanced = false;
+    std::exception_ptr error = nullptr;
+  };
+  struct StaticPrompt {
+    Tokens tokens;
+    Track track;
+  };
+
+  int64_t expected_bytes(const Request& request) const;
+  const StaticPrompt* find_static_prompt(const Tokens& tokens) const;
+  void keep_static_prompt(const Live& live);
+  void start_newcomers();
+  void encode(const std::vector<Live*>& sources, bool from_states);
+  void decode();
+
+  const Model& model_;
+  Transformer transformer_;
+  PageSource pages_, encoder_pages_;
+  std::deque<StaticPrompt> static_prompts_;  // oldest first
+  std::list<Live> live_;
+  std::atomic<int64_t> tokens_computed_ = 0;
+};
+
+}  // namespace fg

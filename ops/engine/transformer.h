@@ -1,0 +1,49 @@
+// The one transformer: every model's forward pass, as operations of a back end.
+#pragma once
+
+#include <vector>
+
+#include "engine/batch.h"
+#include "engine/model.h"
+
+namespace fg {
+
+class Transformer {
+ public:
+  Transformer(const Model& model, Backend& backend) : model_(model), backend_(backend) {}
+
+  // Starts a pass with the embeddings of the batch's tokens, or with the host's hidden states.
+  void embed(const Stack& stack, const Batch& batch);
+  void load_states(const float* states, int count);
+
+  // Applies the encoder to the pass's hidden states. Its layers take turns in one-layer pages.
+  void encode(const Batch& batch);
+  // Reads or caches rows of the encoder's output.
+  void read_states(int first, int count, float* host);
+  void store_cross_keys(const std::vector<Slot>& slots);
+
+  // Applies the decoder, and answers the batch's queries.
+  void decode(Batch& batch);
+
+  // Returns the memory of a large pass.
+  void release_memory();
+
+ private:
+  template <class T>
+  Device<T> upload(const std::vector<T>& values);
+  AttentionTables upload(const AttentionPlan& plan);
+  Rows rows(Buffer& buffer, int count, int width);
+  void start_pass(int count);
+  void run_layers(const Stack& stack, const Batch& batch, bool keep_cache);
+  void answer(Batch& batch);
+
+  const Model& model_;
+  Backend& backend_;
+  Buffer hidden_buffer_, projected_buffer_, attended_buffer_, inner_buffer_, angles_buffer_;
+  Buffer logits_buffer_;
+  std::vector<Buffer> uploads_;  // reused in the same order by every pass
+  size_t uploads_used_ = 0;
+  Rows hidden_;  // the residual stream
+};
+
+}  // namespace fg

@@ -1,0 +1,222 @@
+// The Paddle custom op. It only carries tensors to and from the engine's C interface, because it
+// must be compiled again for each version of Paddle.
+
+#include <dlfcn.h>
+
+#include <list>
+#include <memory>
+#include <sstream>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "fast_generation.h"
+#include "paddle/extension.h"
+
+#if __has_include("paddle/phi/core/errors.h")  // before Paddle 3
+#include "paddle/phi/core/enforce.h"
+namespace errors = phi::errors;
+#else
+#include "paddle/common/enforce.h"
+namespace errors = common::errors;
+#endif
+
+namespace {
+
+using MaybeTensor = paddle::optional<paddle::Tensor>;
+
+constexpr int kSignalCheckMilliseconds = 100;
+
+void check(fg_status status) {
+  if (status != FG_OK) throw std::runtime_error(fg_error());
+}
+
+// Python's C interface is looked up at run time, so that the op also works in a C++ predictor.
+template <class Result, class... Arguments>
+Result python(const char* name, Arguments... arguments) {
+  return reinterpret_cast<Result (*)(Arguments...)>(dlsym(RTLD_DEFAULT, name))(arguments...);
+}
+
+bool python_runs() {
+  return dlsym(RTLD_DEFAULT, "Py_IsInitialized") && python<int>("Py_IsInitialized");
+}
+
+// Some of Paddle's callers keep the GIL while an op runs.
+class WithoutGil {
+ public:
+  WithoutGil() {
+    if (python_runs() && python<int>("PyGILState_Check"))
+      state_ = python<void*>("PyEval_SaveThread");
+  }
+  ~WithoutGil() noexcept(false) {
+    if (state_) python<void>("PyEval_RestoreThread", state_);
+  }
+
+ private:
+  void* state_ = nullptr;
+};
+
+// Runs Python's signal handlers. Paddle would turn the exception of one (KeyboardInterrupt) into
+// another, so it is set aside, and Python raises it as soon as the op has returned.
+bool interrupted() {
+  if (!python_runs() || !python<void*>("PyGILState_GetThisThreadState")) return false;
+  static void* exception[3];
+  const int gil = python<int>("PyGILState_Ensure");
+  const bool raised = python<int>("PyErr_CheckSignals") != 0;
+  if (raised) {
+    python<void>("PyErr_Fetch", &exception[0], &exception[1], &exception[2]);
+    int (*raise_again)(void*) = [](void*) {
+      python<void>("PyErr_Restore", exception[0], exception[1], exception[2]);
+      return -1;
+    };
+    python<int>("Py_AddPendingCall", raise_again, static_cast<void*>(nullptr));
+  }
+  python<void>("PyGILState_Release", gil);
+  return raised;
+}
+
+void require_host(const paddle::Tensor& tensor) {
+  if (tensor.numel() > 0 && !tensor.is_cpu()) {
+    throw std::runtime_error(
+        "this build of fast_generation runs on the CPU only; call paddle.set_device('cpu') before "
+        "making the model and its inputs");
+  }
+}
+
+// Views of Paddle's tensors, and the owner of what the views point to.
+class Views {
+ public:
+  fg_tensor operator()(const MaybeTensor& tensor) {
+    if (!tensor || !tensor->defined()) return {};
+    require_host(*tensor);
+    std::ostringstream name;
+    name << tensor->dtype();
+    const std::vector<int64_t>& shape = shapes_.emplace_back(tensor->shape());
+    return {tensor->numel() > 0 ? tensor->data() : nullptr, shape.data(), int32_t(shape.size()),
+            dtype(tensor->dtype()), names_.emplace_back(name.str()).c_str()};
+  }
+
+ private:
+  static fg_dtype dtype(paddle::DataType type) {
+    if (type == paddle::DataType::BOOL) return FG_BOOL;
+    if (type == paddle::DataType::INT32) return FG_INT32;
+    if (type == paddle::DataType::INT64) return FG_INT64;
+    if (type == paddle::DataType::FLOAT32) return FG_FLOAT32;
+    return type == paddle::DataType::FLOAT64 ? FG_FLOAT64 : FG_OTHER;
+  }
+
+  std::list<std::vector<int64_t>> shapes_;
+  std::list<std::string> names_;
+};
+
+struct Settings {
+  const std::string &spec, &options, &layout, &snapshot;
+  int threads;
+};
+
+std::vector<paddle::Tensor> run(const std::vector<paddle::Tensor>& tensors, const fg_batch& batch,
+                                const Settings& settings) {
+  std::vector<fg_weight> weights;
+  for (const paddle::Tensor& tensor : tensors) {
+    require_host(tensor);
+    if (tensor.dtype() != paddle::DataType::UINT8)
+      throw std::runtime_error("weights must be uint8");
+    weights.push_back({tensor.numel() > 0 ? tensor.data() : nullptr, tensor.numel()});
+  }
+  fg_engine* engine = nullptr;
+  check(fg_engine_share(settings.snapshot.c_str(), settings.spec.c_str(), weights.data(),
+                        weights.size(), settings.threads, &engine));
+  const std::unique_ptr<fg_engine, void (*)(fg_engine*)> engine_owner(engine, fg_engine_free);
+  fg_job* job = nullptr;
+  check(fg_submit_batch(engine, settings.options.c_str(), settings.layout.c_str(), &batch, &job));
+  const std::unique_ptr<fg_job, void (*)(fg_job*)> job_owner(job, fg_job_free);
+  {
+    const WithoutGil released;
+    for (fg_progress progress{1, 0}; progress.unfinished_inputs > 0;) {
+      check(fg_wait(job, kSignalCheckMilliseconds, false, &progress));
+      if (progress.unfinished_inputs == 0 || !interrupted()) continue;
+      // The partial results keep later ops in a graph well-formed, and nobody sees them.
+      for (int64_t row = 0; fg_cancel(job, row) == FG_OK; ++row) {
+      }
+    }
+  }
+  fg_shape shapes[2];
+  check(fg_batch_shapes(job, &shapes[0], &shapes[1]));
+  const auto make = [](const fg_shape& shape, paddle::DataType type) {
+    return paddle::empty(std::vector<int64_t>(shape.dims, shape.dims + shape.rank), type,
+                         paddle::CPUPlace());
+  };
+  paddle::Tensor ids = make(shapes[0], paddle::DataType::INT32);
+  paddle::Tensor scores = make(shapes[1], paddle::DataType::FLOAT32);
+  check(fg_batch_write(job, ids.numel() ? ids.data<int32_t>() : nullptr,
+                       scores.numel() ? scores.data<float>() : nullptr));
+  return {ids, scores};
+}
+
+// Any other kind of exception would abort the process under jit.load.
+template <class Body>
+auto guarded(const Body& body) {
+  std::string message;
+  try {
+    return body();
+  } catch (const std::exception& error) {
+    message = error.what();
+  }
+  PADDLE_THROW(errors::InvalidArgument("%s", message));
+}
+
+std::vector<paddle::Tensor> Generate(const std::vector<paddle::Tensor>& weights,
+                                     const MaybeTensor& input_ids, const MaybeTensor& seq_len,
+                                     const MaybeTensor& attention_mask,
+                                     const MaybeTensor& position_ids,
+                                     const MaybeTensor& token_type_ids, const MaybeTensor& role_ids,
+                                     const MaybeTensor& prefix, const MaybeTensor& encoder_output,
+                                     const MaybeTensor& seed, const std::string& spec,
+                                     const std::string& options, const std::string& layout,
+                                     const std::string& snapshot, int threads) {
+  return guarded([&] {
+    Views view;
+    const fg_batch batch{view(input_ids),    view(seq_len),        view(attention_mask),
+                         view(position_ids), view(token_type_ids), view(role_ids),
+                         view(prefix),       view(encoder_output), view(seed)};
+    return run(weights, batch, {spec, options, layout, snapshot, threads});
+  });
+}
+
+using Shape = std::vector<int64_t>;
+using MaybeShape = const paddle::optional<Shape>&;
+
+// Only the ranks are known before the op has run.
+std::vector<Shape> InferShape(const std::vector<Shape>&, MaybeShape, MaybeShape, MaybeShape,
+                              MaybeShape, MaybeShape, MaybeShape, MaybeShape, MaybeShape,
+                              MaybeShape, const std::string&, const std::string& options,
+                              const std::string& layout, const std::string&, int) {
+  return guarded([&] {
+    int32_t ids = 0, scores = 0;
+    check(fg_batch_ranks(options.c_str(), layout.c_str(), &ids, &scores));
+    return std::vector<Shape>{Shape(ids, -1), Shape(scores, -1)};
+  });
+}
+
+using MaybeType = const paddle::optional<paddle::DataType>&;
+
+std::vector<paddle::DataType> InferDtype(const std::vector<paddle::DataType>&, MaybeType, MaybeType,
+                                         MaybeType, MaybeType, MaybeType, MaybeType, MaybeType,
+                                         MaybeType, MaybeType) {
+  return {paddle::DataType::INT32, paddle::DataType::FLOAT32};
+}
+
+}  // namespace
+
+PD_BUILD_OP(fast_generation)
+    .Inputs({paddle::Vec("Weights"), paddle::Optional("InputIds"), paddle::Optional("SeqLen"),
+             paddle::Optional("AttentionMask"), paddle::Optional("PositionIds"),
+             paddle::Optional("TokenTypeIds"), paddle::Optional("RoleIds"),
+             paddle::Optional("Prefix"), paddle::Optional("EncoderOutput"),
+             paddle::Optional("Seed")})
+    .Outputs({"Ids", "Scores"})
+    .Attrs({"spec: std::string", "options: std::string", "layout: std::string",
+            "snapshot: std::string", "threads: int"})
+    .SetKernelFn(PD_KERNEL(Generate))
+    .SetInferShapeFn(PD_INFER_SHAPE(InferShape))
+    .SetInferDtypeFn(PD_INFER_DTYPE(InferDtype));

@@ -1,0 +1,57 @@
+// Every beam search that the engine knows, as the few points in which they differ.
+#pragma once
+
+#include <cmath>
+#include <vector>
+
+namespace fg {
+
+// Dividing a summed log-probability by ((offset + length) / base) ^ exponent gives a score.
+struct LengthPenalty {
+  int offset, base;
+  double at(int length, double exponent) const {
+    return std::pow(double(offset + length) / base, exponent);
+  }
+};
+
+struct BeamRule {
+  // Which candidates with an end token become finished hypotheses.
+  enum class Ending {
+    kInTopBeams,      // those among the best K
+    kAnywhere,        // any of the candidates
+    kUntilFull,       // those before the first live candidate that finds no free beam
+    kKeepsItsBeam,    // those among the best K; they stay in the pool and compete there
+    kEmptiesItsBeam,  // those among the best K; nothing takes their place in this step
+  };
+  // When the search stops before the length limit. "Worst" is the worst finished score.
+  enum class Stop {
+    kAllEnded,              // no beam is alive
+    kTopEnded,              // the best candidate has an end token
+    kBeatsAliveAtLimit,     // one has finished, and worst > the best beam scored at the limit
+    kBeatsAlive,            // K have finished, and worst > the best beam scored now
+    kMatchesAlive,          // the same with >=
+    kMatchesBestCandidate,  // K have finished, and worst >= the best candidate, ended or not
+    kEnoughFinished,        // K * patience have finished, or the top has when nothing is penalised
+  };
+  // What becomes of the beams that are alive at the end.
+  enum class Leftovers {
+    kFillEmptySlots,     // they follow the finished ones, unsorted, on any stop
+    kCompeteAtLimit,     // at the length limit they compete with the finished ones
+    kCompeteUnlessDone,  // the same, unless the stop test holds in that last step
+    kEndAtLimit,         // in the last step every candidate counts as ended
+  };
+
+  const char* name;
+  bool penalises_length;
+  LengthPenalty penalty, leftover_penalty;
+  bool length_counts_prompt;
+  bool edits_after_softmax;
+  Ending ending;
+  Stop stop;
+  Leftovers leftovers;
+  bool has_early_stopping;
+};
+
+const std::vector<BeamRule>& beam_rules();
+
+}  // namespace fg

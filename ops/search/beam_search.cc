@@ -1,0 +1,245 @@
+// The one beam search. beam_rules.h holds everything in which the libraries differ.
+
+#include <algorithm>
+#include <cmath>
+
+#include "common/random.h"
+#include "search/search.h"
+
+namespace fg {
+namespace {
+
+using Ending = BeamRule::Ending;
+using Leftovers = BeamRule::Leftovers;
+using Stop = BeamRule::Stop;
+
+struct Beam {
+  Tokens tokens;
+  float sum;  // of log-probabilities
+  int parent, group;
+};
+
+struct Extension {
+  int parent;  // a beam; with no token, a finished hypothesis that stays in the pool
+  int32_t token;
+  float sum;
+  float rank;  // what selection goes by
+};
+
+class BeamSearch final : public Search {
+ public:
+  explicit BeamSearch(Constraints constraints)
+      : Search(std::move(constraints)),
+        rule_(*options().rule),
+        width_(options().num_beams / options().num_beam_groups),
+        considered_(width_ * (1 + std::max(1, int(options().end_tokens.size())))) {
+    for (int group = 0; group < options().num_beam_groups; ++group) {
+      beams_.push_back({{}, 0, 0, group});
+    }
+    list_rows();
+  }
+
+  void ask(int row, Query& query) const override {
+    constraints_.edit(beams_[row].tokens, query);
+    query.edits_after_softmax = rule_.edits_after_softmax;
+    query.want_log_probs = true;
+    // Each beam of an earlier group can push one token down the list.
+    query.count = std::min(considered_ + beams_[row].group * width_, options().vocabulary);
+    if (!options().deterministic) {
+      query.mode = Query::Mode::kPerturbed;
+      query.random_key = derive_key(derive_key(constraints_.seed, row), length_);
+    }
+  }
+
+  void report(Results& results) const override {
+    if (!done()) return;
+    results.alive.clear();
+    for (const Beam& beam : beams_) results.alive.push_back({beam.tokens, beam.sum});
+    results.hypotheses = finished_;
+    if (int(finished_.size()) > options().num_return_sequences) {
+      results.hypotheses.resize(options().num_return_sequences);
+    }
+  }
+
+ private:
+  void list_rows() {
+    for (const Beam& beam : beams_) rows_.push_back({&beam.tokens, beam.parent});
+  }
+
+  float score(float sum, int length, const LengthPenalty& penalty) const {
+    if (!rule_.penalises_length) return sum;
+    if (rule_.length_counts_prompt) length += int(constraints_.context.size());
+    return float(sum / penalty.at(length, options().length_penalty));
+  }
+
+  // Keeps the best K, best first; of equals, the earlier.
+  void finish(Hypothesis hypothesis) {
+    ++ever_finished_;
+    const auto worse = [&](const Hypothesis& other) { return other.score < hypothesis.score; };
+    finished_.insert(std::find_if(finished_.begin(), finished_.end(), worse),
+                     std::move(hypothesis));
+    if (int(finished_.size()) > options().num_beams) finished_.pop_back();
+  }
+
+  // A group's best extensions, in the order in which they are walked. `chosen` holds the beams
+  // that earlier groups took in this step.
+  std::vector<Extension> rank(int group, const Query* answers, const std::vector<Beam>& chosen) {
+    const bool grouped = options().num_beam_groups > 1;
+    const float rate = options().diversity_rate;
+    std::vector<Extension> extensions;
+    for (int row = 0; row < int(beams_.size()); ++row) {
+      if (beams_[row].group != group) continue;
+      const Query& answer = answers[row];
+      int sibling = 0;
+      for (const Candidate& child : answer.candidates) {
+        const auto same = [&](const Beam& beam) { return beam.tokens.back() == child.token; };
+        float crowding = rate * float(std::count_if(chosen.begin(), chosen.end(), same));
+        // The repetition penalty comes after the penalty between groups, and so scales it.
+        if (answer.edits_after_softmax &&
+            std::binary_search(answer.penalised.begin(), answer.penalised.end(), child.token)) {
+          crowding *= answer.penalty;
+        }
+        const float sum = child.log_prob - crowding + beams_[row].sum;
+        const float bias = child.noise - (grouped ? 0 : rate * float(sibling++));
+        extensions.push_back({row, child.token, sum, sum + bias});
+      }
+    }
+    if (rule_.ending == Ending::kKeepsItsBeam) {
+      for (int i = 0; i < int(finished_.size()); ++i) {
+        extensions.push_back({i, -1, finished_[i].score, finished_[i].score});
+      }
+    }
+    const auto sort_by = [&](float Extension::* key) {
+      std::stable_sort(extensions.begin(), extensions.end(),
+                       [=](const Extension& a, const Extension& b) { return a.*key > b.*key; });
+    };
+    sort_by(&Extension::rank);
+    const bool refills =
+        rule_.ending != Ending::kKeepsItsBeam && rule_.ending != Ending::kEmptiesItsBeam;
+    extensions.resize(std::min<size_t>(extensions.size(), refills ? considered_ : width_));
+    if (!options().deterministic) sort_by(&Extension::sum);
+    return extensions;
+  }
+
+  // Sends each extension to the finished hypotheses, to `next`, or nowhere.
+  void walk(const std::vector<Extension>& extensions, int group, std::vector<Beam>& next) {
+    std::vector<Hypothesis> pool;
+    if (rule_.ending == Ending::kKeepsItsBeam) pool.swap(finished_);
+    const bool all_end = at_limit() && rule_.leftovers == Leftovers::kEndAtLimit;
+    int alive = 0;
+    for (int place = 0; place < int(extensions.size()); ++place) {
+      const Extension& extension = extensions[place];
+      if (extension.token < 0) {
+        finish(std::move(pool[extension.parent]));
+        continue;
+      }
+      const auto tokens = [&] {
+        Tokens longer = beams_[extension.parent].tokens;
+        longer.push_back(extension.token);
+        return longer;
+      };
+      const bool is_end = options().is_end(extension.token);
+      if (is_end || all_end) {
+        const bool anywhere =
+            rule_.ending == Ending::kAnywhere || rule_.ending == Ending::kUntilFull;
+        if (anywhere || place < width_) {
+          finish({tokens(), score(extension.sum, length_, rule_.penalty),
+                  is_end ? Finish::kStop : Finish::kLength});
+        }
+      } else if (alive++ < width_) {
+        next.push_back({tokens(), extension.sum, extension.parent, group});
+      } else if (rule_.ending == Ending::kUntilFull) {
+        break;
+      }
+    }
+  }
+
+  template <class Iterator>
+  static float best_sum(Iterator begin, Iterator end) {
+    float best = -INFINITY;
+    for (; begin != end; ++begin) best = std::max(best, begin->sum);
+    return best;
+  }
+
+  bool stops(const std::vector<Extension>& extensions, float best_alive) const {
+    if (finished_.empty() || extensions.empty()) return false;
+    const Options& options = this->options();
+    const bool full = int(finished_.size()) == options.num_beams;
+    if (full && options.early_stopping == EarlyStopping::kOn) return true;
+    const bool top_ended = options.is_end(extensions[0].token);
+    const float worst = finished_.back().score;
+    const int limit = constraints_.max_new_tokens;
+    const bool hopeful =
+        options.early_stopping == EarlyStopping::kNever && options.length_penalty > 0;
+    const auto bound = [&](float sum) {
+      return score(sum, hopeful ? limit : length_, rule_.penalty);
+    };
+    switch (rule_.stop) {
+      case Stop::kAllEnded:
+        return false;
+      case Stop::kTopEnded:
+        return top_ended;
+      case Stop::kBeatsAliveAtLimit:
+        return worst > score(best_alive, limit, rule_.penalty);
+      case Stop::kBeatsAlive:
+        return full && worst > bound(best_alive);
+      case Stop::kMatchesAlive:
+        return full && worst >= bound(best_alive);
+      case Stop::kMatchesBestCandidate:
+        return full && worst >= bound(best_sum(extensions.begin(), extensions.end()));
+      case Stop::kEnoughFinished:
+        return ever_finished_ >= std::lround(options.num_beams * options.patience) ||
+               (options.length_penalty == 0 && top_ended &&
+                ever_finished_ >= options.num_return_sequences);
+    }
+    return false;
+  }
+
+  void settle_leftovers(bool stopped) {
+    const bool fill = rule_.leftovers == Leftovers::kFillEmptySlots;
+    const bool compete =
+        at_limit() && !(stopped && rule_.leftovers == Leftovers::kCompeteUnlessDone);
+    if (!options().consider_end && !beams_.empty()) finished_.clear();
+    for (const Beam& beam : beams_) {
+      Hypothesis leftover{beam.tokens, score(beam.sum, length_, rule_.leftover_penalty),
+                          Finish::kLength};
+      if (fill || !options().consider_end) {
+        if (int(finished_.size()) < options().num_beams) finished_.push_back(std::move(leftover));
+      } else if (compete) {
+        finish(std::move(leftover));
+      }
+    }
+    if (finished_.empty()) refuse_dead_end();
+  }
+
+  void extend(const Query* answers, bool forced) override {
+    const std::vector<Beam> nobody;
+    std::vector<Beam> next;
+    bool stopped = false;
+    for (int group = 0; group < options().num_beam_groups && !stopped; ++group) {
+      const std::vector<Extension> extensions = rank(group, answers, forced ? nobody : next);
+      const size_t before = next.size();
+      walk(extensions, group, next);
+      stopped = stops(extensions, best_sum(next.begin() + before, next.end()));
+    }
+    beams_ = std::move(next);
+    rows_.clear();
+    if (stopped || at_limit() || beams_.empty()) return settle_leftovers(stopped);
+    list_rows();
+  }
+
+  const BeamRule& rule_;
+  const int width_;       // beams per group
+  const int considered_;  // candidates per group and step: enough to fill it whatever ends
+  std::vector<Beam> beams_;
+  std::vector<Hypothesis> finished_;
+  int ever_finished_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Search> make_beam_search(Constraints constraints) {
+  return std::make_unique<BeamSearch>(std::move(constraints));
+}
+
+}  // namespace fg

@@ -1,0 +1,135 @@
+#include "search/options.h"
+
+#include <algorithm>
+
+#include "common/error.h"
+#include "common/fields.h"
+
+namespace fg {
+namespace {
+
+constexpr int kMaxInt = INT32_MAX;
+constexpr size_t kMaxEndTokens = 256;
+
+void read_constraints(Fields& fields, Options& options) {
+  const int last = options.vocabulary - 1;
+  options.max_new_tokens = fields.integer("max_new_tokens", 1, kMaxLength, 0);
+  options.min_new_tokens = fields.integer("min_new_tokens", 0, kMaxLength, 0);
+  options.clamp_to_positions = fields.flag("clamp_to_positions");
+  options.end_tokens = fields.integers("eos_token_id", 0, last);
+  if (options.end_tokens.size() > kMaxEndTokens) {
+    refuse("eos_token_id has ", options.end_tokens.size(), " ids; the most is ", kMaxEndTokens);
+  }
+  options.start_token = fields.integer("decoder_start_token_id", 0, last, -1);
+  options.forced_first = fields.integer("forced_bos_token_id", 0, last, -1);
+  options.forced_last = fields.integer("forced_eos_token_id", 0, last, -1);
+  options.static_prompt = fields.integers("static_prompt", 0, last);
+  options.repetition_penalty = float(fields.real("repetition_penalty", 1e-6, 1e6, 1));
+  options.no_repeat_ngram_size = fields.integer("no_repeat_ngram_size", 0, kMaxLength, 0);
+
+  for (const int32_t token : fields.integers("suppress_tokens", 0, last)) {
+    options.suppressed.push_back({token, token + 1});
+  }
+  if (const Json* sequences = fields.find("bad_words_ids")) {
+    for (const Json& sequence : to_list(*sequences, "bad_words_ids")) {
+      Tokens tokens = to_integers(sequence, "a list in bad_words_ids", 0, last);
+      if (tokens.empty()) refuse("bad_words_ids holds an empty list; each needs at least one id");
+      if (tokens.size() == 1) {
+        options.suppressed.push_back({tokens[0], tokens[0] + 1});
+      } else {
+        options.bad_sequences.push_back(std::move(tokens));
+      }
+    }
+  }
+  if (const Json* slices = fields.find("invalid_slices")) {
+    for (const Json& slice : to_list(*slices, "invalid_slices")) {
+      const Tokens ends = to_integers(slice, "a slice in invalid_slices", 0, options.vocabulary);
+      if (ends.size() != 2) refuse("invalid_slices holds ", slice.describe(), "; it takes pairs");
+      if (ends[0] < ends[1]) options.suppressed.push_back({ends[0], ends[1]});
+    }
+  }
+}
+
+void read_sampling(Fields& fields, Options& options) {
+  const double temperature = fields.real("temperature", 0, 1e6, 1);
+  const double top_p = fields.real("top_p", 0, 1, 1);
+  options.top_k = fields.integer("top_k", 0, kMaxInt, 0);
+  if (options.top_k >= options.vocabulary) options.top_k = 0;
+  if (temperature == 0) options.top_k = 1;
+  // The floor keeps 1 / temperature finite; the draw is greedy long before.
+  options.temperature = temperature == 0 ? 1 : float(std::max(temperature, 1e-30));
+  options.top_p = top_p == 0 ? 1 : float(top_p);
+  options.top_p_of_whole_mass = fields.flag("top_p_of_whole_mass");
+  options.num_return_sequences = fields.integer("num_return_sequences", 1, kMaxSequences, 1);
+  options.return_scores = fields.flag("return_scores");
+  options.log_probs = fields.flag("log_probs");
+  options.score_rule = ScoreRule(fields.choice("score_rule", {"sum", "paddlenlp"}, 0));
+  options.min_alternative_probability =
+      float(fields.real("min_alternative_expansion_prob", 0, 1, 0));
+}
+
+EarlyStopping read_early_stopping(Fields& fields) {
+  const Json* value = fields.find("early_stopping");
+  if (!value) return EarlyStopping::kOff;
+  if (value->type == Json::Type::kBool) return EarlyStopping(value->number != 0);
+  if (value->spelling == "never") return EarlyStopping::kNever;
+  refuse("early_stopping is ", value->describe(), "; it must be True, False or 'never'");
+}
+
+void read_beams(Fields& fields, Options& options) {
+  std::vector<const char*> names;
+  for (const BeamRule& rule : beam_rules()) names.push_back(rule.name);
+  options.rule = &beam_rules()[fields.choice("beam_rule", names, 0)];
+  options.num_beams = fields.integer("num_beams", 1, kMaxBeams, 1);
+  options.num_beam_groups = fields.integer("num_beam_groups", 1, kMaxBeams, 1);
+  options.length_penalty = fields.real("length_penalty", -32, 32, 1);
+  options.patience = fields.real("patience", 1e-6, 64, 1);
+  options.diversity_rate = std::abs(float(fields.real("diversity_rate", -1e6, 1e6, 0)));
+  options.early_stopping = read_early_stopping(fields);
+  options.consider_end = fields.flag("consider_end", true);
+  options.deterministic = fields.flag("deterministic", true);
+  if (options.task != Task::kBeam) return;
+
+  const BeamRule& rule = *options.rule;
+  if (options.num_return_sequences > options.num_beams) {
+    refuse("num_return_sequences is ", options.num_return_sequences,
+           "; beam search returns at most num_beams, which is ", options.num_beams);
+  }
+  if (options.num_beams % options.num_beam_groups != 0) {
+    refuse("num_beam_groups is ", options.num_beam_groups, "; it must divide num_beams, which is ",
+           options.num_beams);
+  }
+  if (options.num_beam_groups > 1 && rule.ending == BeamRule::Ending::kKeepsItsBeam) {
+    refuse("num_beam_groups is ", options.num_beam_groups, ", but beam_rule '", rule.name,
+           "' has no groups; use 1, or beam_rule 'paddlenlp'");
+  }
+  if (options.early_stopping == EarlyStopping::kOn && !rule.has_early_stopping) {
+    refuse("early_stopping is True, but beam_rule '", rule.name,
+           "' has a stop test of its own; use False, or another rule");
+  }
+  if (options.patience != 1 && rule.stop != BeamRule::Stop::kEnoughFinished) {
+    refuse("patience is ", options.patience, ", but beam_rule '", rule.name,
+           "' has none; use 1, or beam_rule 'ctranslate2'");
+  }
+}
+
+}  // namespace
+
+Options Options::parse(const Json& json, int vocabulary) {
+  Fields fields(json, "");
+  Options options;
+  options.vocabulary = vocabulary;
+  options.task = Task(fields.choice(
+      "task", {"greedy", "sample", "beam", "alternatives", "score", "forward", "encode"}));
+  read_constraints(fields, options);
+  read_sampling(fields, options);
+  read_beams(fields, options);
+  fields.refuse_unread();
+  return options;
+}
+
+bool Options::is_end(int32_t token) const {
+  return std::find(end_tokens.begin(), end_tokens.end(), token) != end_tokens.end();
+}
+
+}  // namespace fg

@@ -1,0 +1,62 @@
+// A job's options, checked. docs/architecture.md describes each.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "backend/query.h"
+#include "common/json.h"
+#include "search/beam_rules.h"
+
+namespace fg {
+
+using Tokens = std::vector<int32_t>;
+
+constexpr int kMaxLength = 1 << 20;
+constexpr int kMaxBeams = 256;
+constexpr int kMaxSequences = 1024;
+
+enum class Task { kGreedy, kSample, kBeam, kAlternatives, kScore, kForward, kEncode };
+enum class EarlyStopping { kOff, kOn, kNever };
+enum class ScoreRule { kSum, kPaddleNlp };
+
+struct Options {
+  static Options parse(const Json& json, int vocabulary);
+
+  bool generates() const { return task <= Task::kAlternatives; }
+  bool is_end(int32_t token) const;
+  // The most hypotheses that one input has alive at a time.
+  int rows() const { return task == Task::kBeam ? num_beams : num_return_sequences; }
+
+  Task task;
+  int vocabulary;
+  int max_new_tokens;  // 0: each input has its own
+  int min_new_tokens;
+  bool clamp_to_positions;
+  Tokens end_tokens;
+  int32_t start_token, forced_first, forced_last;  // -1: none
+  Tokens static_prompt;
+
+  float repetition_penalty;
+  int no_repeat_ngram_size;
+  std::vector<Tokens> bad_sequences;  // of two tokens or more
+  std::vector<TokenRange> suppressed;
+
+  float temperature;
+  int top_k;    // 0: off
+  float top_p;  // 1: off
+  bool top_p_of_whole_mass;
+  int num_return_sequences;
+  bool return_scores, log_probs;
+  ScoreRule score_rule;
+  float min_alternative_probability;
+
+  const BeamRule* rule;
+  int num_beams, num_beam_groups;
+  double length_penalty, patience;
+  float diversity_rate;  // never negative
+  EarlyStopping early_stopping;
+  bool consider_end, deterministic;
+};
+
+}  // namespace fg

@@ -1,0 +1,37 @@
+#include "search/search.h"
+
+#include "common/error.h"
+
+namespace fg {
+
+std::unique_ptr<Search> Search::start(Constraints constraints) {
+  const auto make = constraints.options.task == Task::kBeam ? make_beam_search : make_sampler;
+  std::unique_ptr<Search> search = make(std::move(constraints));
+  search->take_forced_tokens();
+  return search;
+}
+
+void Search::advance(const Query* answers) {
+  ++length_;
+  extend(answers, false);
+  take_forced_tokens();  // by now only the last token can be forced, and it ends every row
+}
+
+// A forced token has log-probability 0 whatever the logits are, so the model is not asked.
+void Search::take_forced_tokens() {
+  for (int32_t token; !done() && (token = constraints_.forced(length_)) >= 0;) {
+    Query answer;
+    answer.candidates = {{token, 0, 0, 0}};
+    const std::vector<Query> answers(rows_.size(), answer);
+    ++length_;
+    extend(answers.data(), true);
+  }
+}
+
+void Search::refuse_dead_end() const {
+  refuse("every token is banned at new token ", length_,
+         "; relax suppress_tokens, bad_words_ids, invalid_slices, no_repeat_ngram_size or "
+         "min_new_tokens");
+}
+
+}  // namespace fg

@@ -1,0 +1,69 @@
+// The search for one input. It knows no model: it asks questions of logits and gets candidates.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "backend/query.h"
+#include "search/constraints.h"
+
+namespace fg {
+
+enum class Finish { kNone, kStop, kLength };
+
+struct Hypothesis {
+  Tokens tokens;
+  float score = 0;
+  Finish finish = Finish::kNone;
+  std::vector<float> log_probs = {};
+};
+
+struct Results {
+  std::vector<Hypothesis> hypotheses;
+  std::vector<Hypothesis> alive;  // beams, with their summed log-probabilities
+};
+
+class Search {
+ public:
+  // A hypothesis that needs logits.
+  struct Row {
+    const Tokens* tokens;
+    int parent;  // its row before the last advance()
+  };
+
+  // Already past its leading forced tokens, which all rows share; it may even be done.
+  static std::unique_ptr<Search> start(Constraints constraints);
+  virtual ~Search() = default;
+
+  bool done() const { return rows_.empty(); }
+  const std::vector<Row>& rows() const { return rows_; }
+
+  virtual void ask(int row, Query& query) const = 0;
+  // Takes one answered query per row. Throws if no token is left to choose.
+  void advance(const Query* answers);
+
+  // Brings an earlier copy of the results up to date.
+  virtual void report(Results& results) const = 0;
+
+ protected:
+  explicit Search(Constraints constraints) : constraints_(std::move(constraints)) {}
+
+  // Chooses token number length_, and rebuilds rows_.
+  virtual void extend(const Query* answers, bool forced) = 0;
+
+  [[noreturn]] void refuse_dead_end() const;
+  const Options& options() const { return constraints_.options; }
+  bool at_limit() const { return length_ == constraints_.max_new_tokens; }
+
+  const Constraints constraints_;
+  std::vector<Row> rows_;
+  int length_ = 0;
+
+ private:
+  void take_forced_tokens();
+};
+
+std::unique_ptr<Search> make_sampler(Constraints constraints);
+std::unique_ptr<Search> make_beam_search(Constraints constraints);
+
+}  // namespace fg
