@@ -1,0 +1,154 @@
+"""What the layers that wrap a PaddleNLP model share: the snapshot, and the model's own ids."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import logging
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import paddle
+
+from fast_generation import _kinds as kinds
+from fast_generation.checkpoints import open_checkpoint
+from fast_generation.engine import thread_count
+from fast_generation.models import pack
+from fast_generation.paddle_op import FusedModel
+from fast_generation.spec import PackedModel
+from fast_generation.wrappers.call import Request, run
+
+# Settings that native `generate` takes from the model. A signature's own default wins.
+_FROM_MODEL = ("eos_token_id", "forced_eos_token_id", "no_repeat_ngram_size", "repetition_penalty")
+_BEAM_DEFAULTS = {"beam_rule": "v3", "num_beams": 4, "length_penalty": 0.6}
+
+
+@functools.cache
+def _log_unused(name: str) -> None:
+    logging.getLogger("fast_generation").warning("%s is not loaded: the op is built in", name)
+
+
+def ignore_library(name: str, path: object) -> None:
+    """`decoding_lib` and `encoder_lib` are accepted for old scripts, and never loaded."""
+    if path is not None:
+        _log_unused(name)
+
+
+def choose_precision(precision: str | None, use_fp16: bool, model: paddle.nn.Layer) -> str:
+    if kinds.SWITCH.check("use_fp16_decoding", use_fp16):
+        if precision not in (None, "float16"):
+            raise ValueError(
+                f"use_fp16_decoding=True contradicts precision={precision!r}; pass one of them"
+            )
+        return "float16"
+    if precision is not None:
+        return str(kinds.TEXT.check("precision", precision))
+    dtypes = {parameter.dtype for parameter in model.parameters()}
+    halves = {"float16": paddle.float16, "bfloat16": paddle.bfloat16}
+    return next((name for name, dtype in halves.items() if dtype in dtypes), "float32")
+
+
+class Wrapper(paddle.nn.Layer):
+    """A snapshot of `model` that generates through the op. The model itself is never changed.
+
+    `precision` defaults to the model's dtype, and `threads` to all CPUs. `take_weights` frees the
+    model's own weights as they are packed.
+    """
+
+    _model_class: ClassVar[type]
+    trans_out = False
+    _signature: ClassVar[dict[str, Any]]
+    _model: Any
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        parameters = list(inspect.signature(cls.forward).parameters.values())[1:]
+        cls._signature = {p.name: p.default for p in parameters if p.kind != p.VAR_KEYWORD}
+        cls.generate = cls.forward
+
+    def __init__(
+        self,
+        model: paddle.nn.Layer,
+        decoding_lib: str | None = None,
+        use_fp16_decoding: bool = False,
+        *,
+        precision: str | None = None,
+        threads: int | None = None,
+        take_weights: bool = False,
+    ) -> None:
+        super().__init__()
+        if not isinstance(model, self._model_class):
+            raise TypeError(
+                f"model is a {type(model).__name__}; {type(self).__name__} needs a "
+                f"paddlenlp.transformers.{self._model_class.__name__}"
+            )
+        ignore_library("decoding_lib", decoding_lib)
+        thread_count(threads)  # before `take_weights` frees anything
+        # Not a sublayer, or `eval`, `to` and `set_state_dict` would reach the caller's model.
+        object.__setattr__(self, "_model", model)
+        self.config = self._model.config
+        self.use_fp16_decoding = use_fp16_decoding
+        self._precision = choose_precision(precision, use_fp16_decoding, model)
+        self._took_weights = kinds.SWITCH.check("take_weights", take_weights)
+        source = self._source()
+        with paddle.base.dygraph.guard():
+            self._fused = FusedModel(self._pack(source, take_weights), threads)
+
+    def refresh(self) -> None:
+        """Takes a new snapshot, after the model's weights or config have changed."""
+        if self._took_weights:
+            raise ValueError(
+                "refresh() needs the model's weights, and take_weights=True freed them"
+            )
+        self._fused.replace(self._pack(self._source()))
+
+    def _source(self) -> paddle.nn.Layer:
+        if not paddle.in_dynamic_mode():
+            raise ValueError(
+                f"{type(self).__name__} reads the model's weights, which do not exist under "
+                "paddle.enable_static(); build it in dynamic mode and use paddle.jit.to_static"
+            )
+        return self._model
+
+    def _pack(self, model: paddle.nn.Layer, take_weights: bool = False) -> PackedModel:
+        checkpoint = open_checkpoint(model)
+        packed = pack(checkpoint, self._precision, take_weights)
+        self._settings = checkpoint.generation_config
+        return packed
+
+    @paddle.jit.not_to_static  # type: ignore[untyped-decorator]
+    def _generate(self, variables: Mapping[str, Any]) -> Any:
+        """Runs `forward`, given its `locals()`."""
+        settings = self._settings
+        defaults = {name: settings.get(name) for name in _FROM_MODEL}
+        defaults.update(_BEAM_DEFAULTS)
+        arguments = dict(variables["model_kwargs"])
+        for name, default in self._signature.items():
+            value = variables[name]
+            if default is inspect.Parameter.empty or default is None:
+                arguments[name] = value
+            else:
+                # Left as a default, it yields to an alias: `max_new_tokens` to `max_length`.
+                defaults[name] = default
+                if type(value) is not type(default) or value != default:
+                    arguments[name] = value
+
+        bos, pad = (self._token(name, arguments) for name in ("bos_token_id", "pad_token_id"))
+        pad = settings.get("pad_token_id") if pad is None else pad
+        layout = {"pad_token_id": pad, "time_major": not self.trans_out}
+        request = Request(arguments, defaults, layout)
+        self._adapt(bos, request)
+        return run(self._fused, request, getattr(self.config, "unk_token_id", None))
+
+    def _adapt(self, bos_token_id: int | None, request: Request) -> None:
+        """Adds what is particular to the kind of model, such as the meaning of `bos_token_id`."""
+        raise NotImplementedError
+
+    @staticmethod
+    def _token(name: str, arguments: dict[str, Any]) -> int | None:
+        value = arguments.pop(name)
+        return None if value is None else int(kinds.INTEGER.check(name, value))
+
+
+def pop_trans_out(kwargs: dict[str, Any]) -> bool:
+    return bool(kinds.SWITCH.check("trans_out", kwargs.pop("trans_out", False)))

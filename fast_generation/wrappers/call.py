@@ -1,0 +1,137 @@
+"""One wrapper call: upstream's arguments in, the op's options, layout and inputs out."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fast_generation import _kinds as kinds
+from fast_generation import options
+from fast_generation.paddle_op import TENSOR_TYPES, FusedModel, Tensor, as_tensor, draw_seed
+
+_TENSOR_INPUTS = (
+    "input_ids",
+    "seq_len",
+    "attention_mask",
+    "position_ids",
+    "token_type_ids",
+    "role_ids",
+    "encoder_output",
+)
+# The other options above the engine work on text or Python objects, and the op has neither.
+_ASKS_FOR_NOTHING = {
+    "stop": [],
+    "truncate": False,
+    "include_prompt_in_result": False,
+    "return_end_token": True,
+}
+
+
+class DefaultLength(int):
+    """A length limit that the user did not choose, so that the position table may lower it."""
+
+
+@dataclass
+class Request:
+    arguments: dict[str, Any]
+    """The tensors and options that the user gave."""
+    defaults: dict[str, Any]
+    layout: dict[str, Any]
+
+
+def run(fused: FusedModel, request: Request, unk_token_id: int | None = None) -> Any:
+    """Gives `ids`, or `(ids, scores)` with `return_scores`."""
+    engine, layout, inputs = prepare(fused, request, unk_token_id)
+    _shape_results(engine, layout, repeats_greedy=fused.spec.kind == "decoder")
+    ids, scores = fused(engine, layout, **inputs)
+    return (ids, scores) if engine.get("return_scores") else ids
+
+
+def prepare(
+    fused: FusedModel, request: Request, unk_token_id: int | None = None
+) -> tuple[dict[str, Any], dict[str, Any], dict[str, Tensor]]:
+    """The op's options, layout and inputs."""
+    keywords, layout = dict(request.arguments), dict(request.layout)
+    inputs = {name: keywords.pop(name, None) for name in _TENSOR_INPUTS}
+    _move_forced_tokens_to_prefix(keywords)
+    resolved = options.resolve(
+        keywords,
+        request.defaults,
+        vocab_size=fused.spec.decoder.vocab_size,
+        lenient=True,
+        unk_token_id=unk_token_id,
+    )
+    engine, rest = resolved.engine, resolved.rest
+    for name, value in rest.items():
+        if name not in ("seed", "prefix") and value != _ASKS_FOR_NOTHING.get(name):
+            raise ValueError(
+                f"{name}={kinds.show(value)} cannot be honoured by a layer, which maps "
+                "tensors of ids to tensors of ids; use fast_generation.load(model).generate"
+            )
+    if keywords.get("max_length") is None and keywords.get("max_new_tokens") is None:
+        engine["clamp_to_positions"] = isinstance(request.defaults.get("max_length"), DefaultLength)
+
+    if "seed" in rest:
+        inputs["seed"] = _seeds(rest["seed"])
+    elif engine["task"] == "sample" or engine.get("beam_rule") == "glm":
+        inputs["seed"] = draw_seed()
+    if isinstance(prefix := rest.get("prefix"), (*TENSOR_TYPES, np.ndarray)) and prefix.ndim != 1:
+        inputs["prefix"] = prefix
+        layout["prefix_pad_token_id"] = layout.get("pad_token_id")
+    elif prefix is not None:
+        inputs["prefix"] = _padded(prefix)
+    return engine, layout, inputs
+
+
+def _shape_results(engine: dict[str, Any], layout: dict[str, object], repeats_greedy: bool) -> None:
+    """Beam search returns all its slots, and `num_return_sequences` multiplies only samples."""
+    several = engine.get("num_return_sequences", 1) > 1
+    if engine["task"] == "beam":
+        layout["slots"] = "beams" if engine["beam_rule"] == "v1" else "beams_and_alive"
+        layout["full_length"] = False
+        if engine.get("num_return_sequences", 1) >= 1:  # the engine refuses the others
+            engine["num_return_sequences"] = engine["num_beams"]
+    elif engine["task"] == "greedy" and several:
+        if repeats_greedy:
+            engine.update(task="sample", temperature=0)
+        else:
+            engine["num_return_sequences"] = 1
+
+
+def _move_forced_tokens_to_prefix(keywords: dict[str, Any]) -> None:
+    """A [B, 1] `forced_bos_token_id` is a prefix of one token."""
+    forced = keywords.get("forced_bos_token_id")
+    if isinstance(forced, (*TENSOR_TYPES, np.ndarray)) and forced.ndim:
+        if list(forced.shape[1:]) not in ([], [1]):
+            raise ValueError(
+                f"forced_bos_token_id has shape {list(forced.shape)}; it must be [batch, 1]"
+            )
+        if keywords.get("prefix") is not None:
+            raise ValueError(
+                "forced_bos_token_id is a tensor and prefix is set too; start the prefix with it"
+            )
+        keywords["prefix"] = keywords.pop("forced_bos_token_id").reshape([-1, 1])
+
+
+def _seeds(seed: Any) -> Tensor:
+    if isinstance(seed, TENSOR_TYPES):
+        return seed
+    seeds = seed if isinstance(kinds.plain(seed), list) else [seed]
+    wrapped = [kinds.INTEGER.check("seed", one) % 2**64 for one in seeds]
+    return as_tensor("seed", np.array(wrapped, np.uint64).view(np.int64))
+
+
+def _padded(prefix: Any) -> Tensor:
+    """One list of ids, or one per input, as rows that -1 fills up."""
+    if isinstance(prefix, TENSOR_TYPES):
+        return prefix.unsqueeze(0)
+    rows = kinds.plain(prefix)
+    if not (isinstance(rows, list) and rows and isinstance(kinds.plain(rows[0]), list)):
+        rows = [rows]
+    rows = [kinds.IDS.check("prefix", row) for row in rows]
+    if bad := [token for row in rows for token in row if not 0 <= token < 2**31]:
+        raise ValueError(f"prefix holds {bad[0]}; it must hold ids of the vocabulary")
+    width = max(map(len, rows)) + 1  # never empty
+    return as_tensor("prefix", np.array([row + [-1] * (width - len(row)) for row in rows]))

@@ -1,0 +1,26 @@
+"""Loads a state dict completely or not at all. Paddle itself only warns about a missing weight."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import paddle
+
+
+def load_state(model: paddle.nn.Layer, state: Mapping[str, Any], argument: str) -> None:
+    if not isinstance(state, Mapping):
+        raise TypeError(f"{argument} is a {type(state).__name__}; it must be a state dict")
+    own = model.state_dict()
+    present = {id(parameter) for name, parameter in own.items() if name in state}
+    for name, parameter in own.items():
+        if id(parameter) not in present:  # tied weights need only one of their names
+            raise ValueError(f"{argument} lacks {name}; it must hold every weight of the model")
+        if name in state and list(state[name].shape) != list(parameter.shape):
+            raise ValueError(
+                f"{name} in {argument} has shape {list(state[name].shape)}; "
+                f"the model needs {list(parameter.shape)}"
+            )
+    for name, parameter in own.items():
+        if name in state:
+            parameter.set_value(paddle.to_tensor(state[name]).astype(parameter.dtype))
