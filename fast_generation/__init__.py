@@ -21,7 +21,8 @@ _MODULES = {
     "wrappers.parallel": ("enable_ft_para", "get_ft_para_conf"),
     "wrappers.patch": ("patch_paddlenlp",),
     "wrappers.prefix_lm": ("FasterUnifiedTransformer", "FasterUNIMOText", "FasterMIRO"),
-    "wrappers.transformer": ("FasterTransformer", "TransformerGenerator"),
+    "wrappers.transformer": ("FasterTransformer",),
+    "wrappers.transformer_generator": ("TransformerGenerator",),
 }
 _MODULE_OF = {name: module for module, names in _MODULES.items() for name in names}
 

@@ -65,7 +65,7 @@ _TABLE = (
            task="beam"),
     Option("return_alternatives", kinds.SWITCH,
            "Complete each of the num_return_sequences likeliest next tokens."),
-    Option("min_alternative_expansion_prob", kinds.NUMBER, "Drop alternatives less likely than this.",
+    Option("min_alternative_expansion_prob", kinds.NUMBER, "Drop less likely alternatives.",
            task="alternatives", neutral=(0,)),
     Option("repetition_penalty", kinds.NUMBER, "Above 1, makes tokens already seen less likely."),
     Option("no_repeat_ngram_size", kinds.INTEGER, "No n-gram of this size occurs twice; 0 is off."),
@@ -78,7 +78,7 @@ _TABLE = (
     Option("forced_bos_token_id", kinds.INTEGER, "The first new token."),
     Option("forced_eos_token_id", kinds.INTEGER, "The last token, if the length limit is reached."),
     Option("decoder_start_token_id", kinds.INTEGER, "The token that starts the decoder."),
-    Option("prefix", kinds.PER_INPUT, "Forced start of the output: one for all inputs, or one each."),
+    Option("prefix", kinds.PER_INPUT, "Forced start of the output, for all inputs or each."),
     Option("static_prompt", kinds.PROMPT, "Goes in front of every prompt, and is computed once."),
     Option("stop", kinds.TEXTS, "The text ends before the first of these strings."),
     Option("truncate", kinds.SWITCH_OR_INTEGER,
@@ -125,6 +125,7 @@ ABOVE_ENGINE = (
 """Options that `resolve` leaves to its caller, who honours or refuses each."""
 
 _GREEDY_WITH_ONE_BEAM = (None, "transformers", "paddlenlp", "ctranslate2")
+_WITH_EARLY_STOPPING = (None, "transformers", "paddlenlp", "v3")
 _NOT_FOR_ONE_BEAM = ("num_beam_groups", "diversity_rate")
 _FOR_ALTERNATIVES = ("num_beams", "beam_rule", "length_penalty", "early_stopping", "patience")
 _SWITCHES = {
@@ -209,6 +210,10 @@ def resolve(
         values.pop(name, None)
     if task == "beam":
         values["beam_rule"] = rule
+    if values.get("beam_rule") == "glm":
+        values = {"consider_end": False, "deterministic": False} | values  # GLM's own defaults
+    if "early_stopping" not in given and rule not in _WITH_EARLY_STOPPING:
+        values.pop("early_stopping", None)
     rest = {name: values.pop(name) for name in ABOVE_ENGINE if name in values}
     _to_ids(values, vocab_size, unk_token_id, token_id, encode)
     return Resolved({"task": task} | values, rest)
@@ -323,7 +328,9 @@ def _to_ids(
             pair
             for span in ranges
             if span
-            for pair in ([[span.start, span.stop]] if span.step == 1 else ([i, i + 1] for i in span))
+            for pair in (
+                [[span.start, span.stop]] if span.step == 1 else ([i, i + 1] for i in span)
+            )
         ]
     if isinstance(prompt := values.get("static_prompt"), str):
         if encode is None:

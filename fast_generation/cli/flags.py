@@ -1,0 +1,158 @@
+"""The command line's flags: one for each argument of `load` and each generation option."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import difflib
+import importlib.metadata
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from fast_generation import _kinds as kinds
+from fast_generation.options import OPTIONS, Option
+
+_DRAFT = kinds.Kind("auto or none", str, lambda word: None if word.lower() == "none" else word)
+LOAD_ARGUMENTS = (
+    Option("tokenizer", kinds.TEXT, "A folder or hub name, if the model has no tokenizer."),
+    Option("precision", kinds.TEXT, "The weights' format (default: float32)."),
+    Option("device", kinds.TEXT, "auto (the default) or cpu."),
+    Option("threads", kinds.INTEGER, "Default: every CPU that the process may use."),
+    Option("draft", _DRAFT, "auto (the default) or none."),
+)
+_SWITCH_KINDS = (kinds.SWITCH, kinds.SWITCH_OR_NEVER, kinds.SWITCH_OR_INTEGER)
+
+
+@dataclass(frozen=True)
+class _Command:
+    summary: str
+    options: tuple[Option, ...]
+
+
+_COMMANDS = {
+    "generate": _Command(
+        "Generate text from prompts.",
+        tuple(option for option in OPTIONS.values() if option.kind.parse),
+    ),
+    "score": _Command(
+        "Give the log-probability of texts, or of targets after them.",
+        (OPTIONS["truncate"], OPTIONS["decoder_start_token_id"]),
+    ),
+}
+
+
+class UsageError(ValueError):
+    pass
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message} (see {self.prog} --help)")
+
+
+def _flags(option: Option) -> list[str]:
+    return ["--" + name.replace("_", "-") for name in (option.name, *option.aliases)]
+
+
+def _reader(option: Option) -> Callable[[str], Any]:
+    def read(word: str) -> Any:
+        if option.kind in _SWITCH_KINDS and word.lower() in ("true", "false"):
+            return word.lower() == "true"
+        try:
+            value = (option.kind.parse or str)(word)
+            option.kind.convert(value)
+        except (ValueError, TypeError):
+            raise argparse.ArgumentTypeError(f"{word!r} is not {option.kind.description}") from None
+        return value
+
+    return read
+
+
+def _add(parser: _Parser, title: str, options: Iterable[Option]) -> None:
+    group = parser.add_argument_group(title)
+    for option in options:
+        settings: dict[str, Any] = {"dest": option.name, "default": argparse.SUPPRESS}
+        if option.kind in _SWITCH_KINDS:
+            opposite = "--no-" + _flags(option)[0][2:]
+            group.add_argument(opposite, action="store_false", help=argparse.SUPPRESS, **settings)
+            settings |= {"nargs": "?", "const": True}
+        elif option.kind is kinds.TEXTS:
+            settings["action"] = "append"
+        group.add_argument(
+            *_flags(option), type=_reader(option), metavar="X", help=option.help, **settings
+        )
+
+
+def _mark_bare_switches(words: Sequence[str], options: Iterable[Option]) -> list[str]:
+    """In `--do-sample "Hello"` the text is a prompt, and in `--do-sample false` it is not."""
+    switches = {flag: o for o in options if o.kind in _SWITCH_KINDS for flag in _flags(o)}
+    marked = list(words)
+    for index, word in enumerate(words[: words.index("--") if "--" in words else len(words)]):
+        if word in switches and index + 1 < len(words):
+            marked[index] = f"{word}=true"
+            with contextlib.suppress(argparse.ArgumentTypeError):
+                _reader(switches[word])(words[index + 1])
+                marked[index] = word
+    return marked
+
+
+def _command_parser(name: str) -> _Parser:
+    parser = _Parser(
+        prog=f"fast-generation {name}",
+        usage="%(prog)s MODEL [TEXT]... [flags]",
+        description=_COMMANDS[name].summary,
+        epilog="A switch such as --do-sample is turned off by --no-do-sample or --do-sample false.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("model", metavar="MODEL", help="A hub name or a checkpoint's folder.")
+    parser.add_argument(
+        "texts", metavar="TEXT", nargs="*", default=[], help="Default: the lines of standard input."
+    )
+    parser.add_argument(
+        "-i", "--input", metavar="FILE", help="A prompt a line, or JSON Lines; - is standard input."
+    )
+    parser.add_argument("-o", "--output", metavar="FILE", help="Default: standard output.")
+    parser.add_argument("--json", action="store_true", help="Print each result as a line of JSON.")
+    if name == "score":
+        parser.add_argument("--target", action="append", help="The output to score; once per TEXT.")
+    else:
+        parser.add_argument(
+            "--chat", action="store_true", help="Send each text as a user's message."
+        )
+    _add(parser, "loading", LOAD_ARGUMENTS)
+    _add(parser, "options (default: the checkpoint's own)", _COMMANDS[name].options)
+    return parser
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        print(f"fast-generation {importlib.metadata.version('fast-generation')}")
+        parser.exit()
+
+
+def parse(words: Sequence[str]) -> argparse.Namespace:
+    """`.load` and `.options` of the result hold the keywords for `load` and for the command."""
+    top = _Parser(prog="fast-generation", description="Fast, exact text generation.")
+    top.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    commands = top.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, command in _COMMANDS.items():
+        commands.add_parser(name, help=command.summary)
+    name = top.parse_args(words[:1]).command
+
+    # A parser of its own, because a subparser cannot take texts between its flags.
+    parser, options = _command_parser(name), _COMMANDS[name].options
+    own = _mark_bare_switches(words[1:], options)
+    end = own.index("--") if "--" in own else len(own)
+    parsed, unknown = parser.parse_known_intermixed_args(own[:end])
+    if unknown:
+        known = [flag for option in (*LOAD_ARGUMENTS, *options) for flag in _flags(option)]
+        close = difflib.get_close_matches(unknown[0].partition("=")[0], known, n=1)
+        parser.error(
+            f"unknown flag {unknown[0]}" + (f"; did you mean {close[0]}?" if close else "")
+        )
+    parsed.command, parsed.texts = name, [*parsed.texts, *own[end + 1 :]]
+    values = vars(parsed)
+    parsed.load = {o.name: values[o.name] for o in LOAD_ARGUMENTS if o.name in values}
+    parsed.options = {o.name: values[o.name] for o in options if o.name in values}
+    return parsed

@@ -1,0 +1,92 @@
+"""Text to ids and back, for checkpoints of either library, without importing either."""
+
+from __future__ import annotations
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from fast_generation.text.base import Tokenizer
+from fast_generation.text.files import TokenizerFiles
+from fast_generation.text.kinds import kind_of, kind_of_name
+
+__all__ = ["FILES", "VOCABULARIES", "Tokenizer", "adopt_tokenizer", "read_tokenizer"]
+
+VOCABULARIES = (
+    "tokenizer.json",
+    "vocab.json",
+    "vocab.txt",
+    "spiece.model",
+    "sentencepiece.model",
+    "sentencepiece.bpe.model",
+    "tokenizer.model",
+)
+FILES = (
+    *VOCABULARIES,
+    "merges.txt",
+    "*.spm",
+    "spm.model",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.*",
+)
+_CHINESE = {
+    "unimo": "UnimoTokenizer",
+    "unifiedtransformer": "PlatoTokenizer",
+    "pegasuschinese": "PegasusChineseTokenizer",
+    "gptchinese": "CpmTokenizer",
+}
+
+
+def read_tokenizer(folder: Path, library: str, family: str) -> Tokenizer | None:
+    """The tokenizer in `folder`, if there is one. `family` stands in for an unnamed class."""
+    try:
+        files = TokenizerFiles(folder, library)
+        return _build(files, kind_of(files, family)) if files.find(*VOCABULARIES) else None
+    except Exception as error:  # the tokenizers library raises nothing narrower
+        cause = f"its vocabulary lacks {error}" if isinstance(error, KeyError) else error
+        raise ValueError(
+            f"cannot read the tokenizer in {folder}: {cause}. "
+            "Repair it, or pass another as tokenizer"
+        ) from error
+
+
+def adopt_tokenizer(own: Any, family: str) -> Tokenizer | None:
+    """A PaddleNLP tokenizer object."""
+    if not hasattr(own, "build_inputs_with_special_tokens"):
+        raise TypeError(
+            f"tokenizer is a {type(own).__name__}; "
+            "it must be a folder, a hub name or a PaddleNLP tokenizer"
+        )
+    if kind_of_name(type(own).__name__) in _CHINESE:
+        with tempfile.TemporaryDirectory() as folder:
+            own.save_pretrained(folder)
+            return read_tokenizer(Path(folder), "paddlenlp", family)
+    from fast_generation.text.paddle_object import PaddleTokenizer
+
+    return PaddleTokenizer(own)
+
+
+def _build(files: TokenizerFiles, kind: str) -> Tokenizer:
+    """Imports only the libraries that this kind needs."""
+    if kind in _CHINESE:
+        from fast_generation.text import chinese
+
+        tokenizer: Tokenizer = getattr(chinese, _CHINESE[kind])(files, kind)
+        return tokenizer
+    own_pieces = kind in ("t5", "pegasus", "mbart", "mbart50") or (
+        kind == "llama" and files.find("sentencepiece.bpe.model")
+    )
+    if kind == "marian" or (own_pieces and not files.find("tokenizer.json")):
+        from fast_generation.text.pieces import MarianTokenizer, PieceTokenizer
+
+        return (MarianTokenizer if kind == "marian" else PieceTokenizer)(files, kind)
+    if kind not in ("gpt2", "bart", "qwen2", "llama", "t5", "pegasus", "mbart", "mbart50"):
+        if not files.find("tokenizer.json"):
+            name = files.config.get("tokenizer_class", kind)
+            raise ValueError(f"its class {name} is not supported without a tokenizer.json")
+        kind = ""
+    from fast_generation.text.huggingface import LibraryTokenizer
+
+    return LibraryTokenizer(files, kind)

@@ -1,0 +1,119 @@
+"""What `Generator` needs of a tokenizer, and the part that those written in Python share."""
+
+from __future__ import annotations
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+
+from fast_generation.text.files import TokenizerFiles
+
+INCOMPLETE = "\ufffd"  # what the first bytes of a character decode to
+
+_SPACED = (" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're")
+_START_OF_SPACED = re.compile(r" [ n'rv]*\Z")
+
+
+class Tokenizer(ABC):
+    head: Sequence[int] = ()
+    tail: Sequence[int] = ()
+    """The special tokens before and after an input's text."""
+    cleans_spaces = False
+
+    def __init__(self, files: TokenizerFiles, **default_special: str) -> None:
+        self.files = files
+        self.special = default_special | files.special_tokens()
+        """Such as "eos_token" to "</s>"."""
+
+    @abstractmethod
+    def encode(self, text: str) -> list[int]:
+        """The text's ids, without `head` and `tail`."""
+
+    @abstractmethod
+    def token_id(self, token: str) -> int:
+        """Raises KeyError for a token outside the vocabulary."""
+
+    @abstractmethod
+    def token(self, token_id: int) -> str | None: ...
+
+    @abstractmethod
+    def _join(self, ids: Sequence[int]) -> str:
+        """The text of `ids`, without special tokens."""
+
+    def encode_target(self, text: str) -> list[int]:
+        """As `encode`, for text on the decoder's side."""
+        return self.encode(text)
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self._clean(self._join(ids))
+
+    def decode_settled(self, ids: Sequence[int]) -> str:
+        """The start of `decode(ids)` that no later token can change."""
+        text = self._join(ids).rstrip(INCOMPLETE)
+        return self._clean(_START_OF_SPACED.sub("", text)) if self.cleans_spaces else text
+
+    def special_id(self, role: str) -> int | None:
+        try:
+            return self.token_id(self.special[role])
+        except KeyError:
+            return None
+
+    def _ids_of(self, *roles: str) -> list[int]:
+        return [self.token_id(self.special[role]) for role in roles]
+
+    def _clean(self, text: str) -> str:
+        for spaced in _SPACED if self.cleans_spaces else ():
+            text = text.replace(spaced, spaced.strip())
+        return text
+
+
+class VocabularyTokenizer(Tokenizer):
+    """Splits text into tokens in Python, and looks each one up."""
+
+    _strips_by_default = True
+    """Whether a special token that is saved without settings swallows the spaces around it."""
+
+    def _set_vocabulary(self, vocabulary: dict[str, int], also_special: Iterable[str] = ()) -> None:
+        added = self.files.added_tokens()
+        self._ids = vocabulary | {token["content"]: index for index, token in added.items()}
+        self._tokens = {index: token for token, index in self._ids.items()}
+        special = {*self.special.values(), *also_special, *self.files.extra_special_tokens()}
+        special |= {token["content"] for token in added.values() if token.get("special")}
+        self._hidden = special & self._ids.keys()
+        whole = self._hidden | {token["content"] for token in added.values()}
+        self._whole = re.compile(f"({'|'.join(map(re.escape, sorted(whole, key=len)[::-1]))})")
+        self._described = {token["content"]: token for token in self.files.described_tokens()}
+        self._unknown = self.token_id(self.special["unk_token"])
+
+    @abstractmethod
+    def _split(self, text: str) -> list[str]: ...
+
+    @abstractmethod
+    def _merge(self, tokens: list[str]) -> str: ...
+
+    def encode(self, text: str) -> list[int]:
+        parts = self._whole.split(text)  # text and whole tokens, in turn
+        for index in range(1, len(parts), 2):
+            settings = self._described.get(parts[index], {})
+            if settings.get("lstrip", self._strips_by_default):
+                parts[index - 1] = parts[index - 1].rstrip()
+            if settings.get("rstrip", self._strips_by_default):
+                parts[index + 1] = parts[index + 1].lstrip()
+        tokens: list[str] = []
+        for index, part in enumerate(parts):
+            if part:
+                tokens += [part] if index % 2 else self._split(part)
+        return self._look_up(tokens)
+
+    def token_id(self, token: str) -> int:
+        return self._ids[token]
+
+    def token(self, token_id: int) -> str | None:
+        return self._tokens.get(token_id)
+
+    def _look_up(self, tokens: Iterable[str]) -> list[int]:
+        return [self._ids.get(token, self._unknown) for token in tokens]
+
+    def _join(self, ids: Sequence[int]) -> str:
+        tokens = map(self._tokens.get, ids)
+        return self._merge([token for token in tokens if token and token not in self._hidden])

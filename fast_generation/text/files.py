@@ -1,0 +1,59 @@
+"""The settings that both libraries save beside a vocabulary."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any
+
+_ROLES = tuple(f"{role}_token" for role in ("bos", "eos", "unk", "pad", "cls", "sep", "mask"))
+
+
+def _content(token: str | dict[str, Any]) -> str:
+    return token if isinstance(token, str) else str(token["content"])
+
+
+class TokenizerFiles:
+    def __init__(self, folder: Path | None, library: str) -> None:
+        self._folder = folder
+        self.library = library
+        self.config = self.json("tokenizer_config.json")
+        if "added_tokens_decoder" not in self.config:
+            self.config |= self.json("special_tokens_map.json")
+
+    def find(self, *names: str) -> Path | None:
+        paths = [self._folder / name for name in names] if self._folder else []
+        return next((path for path in paths if path.is_file()), None)
+
+    def path(self, *names: str) -> Path:
+        if (path := self.find(*names)) is None:
+            raise ValueError(f"{' or '.join(names)} is missing")
+        return path
+
+    def json(self, name: str) -> dict[str, Any]:
+        """The file's content; empty if there is no such file."""
+        path = self.find(name)
+        return json.loads(path.read_bytes()) if path else {}
+
+    def lines(self, name: str) -> list[str]:
+        # Not splitlines(): vocabularies hold tokens such as U+2028.
+        return self.path(name).read_text("utf-8").removesuffix("\n").split("\n")
+
+    def special_tokens(self) -> dict[str, str]:
+        return {role: _content(self.config[role]) for role in _ROLES if self.config.get(role)}
+
+    def extra_special_tokens(self) -> list[str]:
+        tokens = self.config.get("additional_special_tokens") or []
+        extra = self.config.get("extra_special_tokens") or []
+        return [*map(_content, tokens), *(extra.values() if isinstance(extra, dict) else extra)]
+
+    def added_tokens(self) -> dict[int, dict[str, Any]]:
+        """Id to the fields of a `tokenizers.AddedToken`."""
+        added = {index: {"content": text} for text, index in self.json("added_tokens.json").items()}
+        described = self.config.get("added_tokens_decoder", {})
+        return added | {int(index): fields for index, fields in described.items()}
+
+    def described_tokens(self) -> list[dict[str, Any]]:
+        """The tokens that are saved with settings, such as whether they swallow spaces."""
+        named = [token for role in _ROLES if isinstance(token := self.config.get(role), dict)]
+        return [*self.added_tokens().values(), *named]

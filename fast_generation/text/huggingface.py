@@ -1,0 +1,131 @@
+"""Tokenizers that the `tokenizers` library runs: tokenizer.json, and BPE vocabularies."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Sequence
+
+import tokenizers
+from tokenizers import AddedToken, Regex, decoders, models, normalizers, pre_tokenizers
+
+from fast_generation.text.base import Tokenizer
+from fast_generation.text.files import TokenizerFiles
+from fast_generation.text.kinds import DEFAULT_SPECIAL, frame
+
+_BYTE_TOKEN = re.compile(r"<0x[0-9A-F]{2}>")
+_TOKEN_FIELDS = ("single_word", "lstrip", "rstrip", "normalized", "special")
+_QWEN2_WORDS = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*"
+    r"|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+
+
+class LibraryTokenizer(Tokenizer):
+    def __init__(self, files: TokenizerFiles, kind: str) -> None:
+        super().__init__(files, **DEFAULT_SPECIAL.get(kind, {}))
+        if saved := files.find("tokenizer.json"):
+            self._backend = tokenizers.Tokenizer.from_file(str(saved))
+            self._backend.no_truncation()
+            self._backend.no_padding()
+        else:
+            self._backend = _from_pieces(files) if kind == "llama" else _from_merges(files)
+        _set_pipeline(self._backend, files, kind)
+        self._add_tokens()
+        self._byte_fallback = getattr(self._backend.model, "byte_fallback", False)
+        self.cleans_spaces = bool(
+            files.config.get("clean_up_tokenization_spaces")
+            and not isinstance(self._backend.model, models.BPE)
+        )
+        if saved and kind in ("", "gpt2", "llama", "qwen2"):
+            framed = self._backend.encode("a")
+            own = [i for i, sequence in enumerate(framed.sequence_ids) if sequence is not None]
+            self.head, self.tail = framed.ids[: own[0]], framed.ids[own[-1] + 1 :]
+        else:
+            self.head, self.tail = frame(self, kind)
+
+    def _add_tokens(self) -> None:
+        for _, token in sorted(self.files.added_tokens().items()):
+            fields = {name: token[name] for name in _TOKEN_FIELDS if name in token}
+            self._backend.add_tokens([AddedToken(token["content"], **fields)])
+        added = self._backend.get_added_tokens_decoder().values()
+        known = {token.content for token in added if token.special}
+        named = [*self.special.values(), *self.files.extra_special_tokens()]
+        self._backend.add_special_tokens([token for token in named if token not in known])
+
+    def encode(self, text: str) -> list[int]:
+        return list(self._backend.encode(text, add_special_tokens=False).ids)
+
+    def token_id(self, token: str) -> int:
+        if (index := self._backend.token_to_id(token)) is None:
+            raise KeyError(token)
+        return int(index)
+
+    def token(self, token_id: int) -> str | None:
+        token: str | None = self._backend.id_to_token(token_id)
+        return token
+
+    def decode_settled(self, ids: Sequence[int]) -> str:
+        # One bad byte spoils its whole run of byte tokens, so a run settles only when it ends.
+        end = len(ids)
+        while self._byte_fallback and end and self._continues_bytes(ids[end - 1]):
+            end -= 1
+        return super().decode_settled(ids[:end])
+
+    def _continues_bytes(self, token_id: int) -> bool:
+        return bool(_BYTE_TOKEN.fullmatch(self.token(token_id) or "")) or not self._join([token_id])
+
+    def _join(self, ids: Sequence[int]) -> str:
+        return str(self._backend.decode(ids, skip_special_tokens=True))
+
+
+def _from_merges(files: TokenizerFiles) -> tokenizers.Tokenizer:
+    model = models.BPE.from_file(str(files.path("vocab.json")), str(files.path("merges.txt")))
+    backend = tokenizers.Tokenizer(model)
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(bool(files.config.get("add_prefix_space")))
+    backend.decoder = decoders.ByteLevel()
+    return backend
+
+
+def _from_pieces(files: TokenizerFiles) -> tokenizers.Tokenizer:
+    """A SentencePiece BPE model: a piece's id is the rank of every merge that makes it."""
+    from fast_generation.text.pieces import open_pieces, pieces_of
+
+    pieces = pieces_of(open_pieces(files, "tokenizer.model"))
+    ids = {piece: index for index, piece in enumerate(pieces)}
+    merges = [
+        (piece[:cut], piece[cut:])
+        for piece in pieces
+        for cut in range(1, len(piece))
+        if piece[:cut] in ids and piece[cut:] in ids
+    ]
+    return tokenizers.Tokenizer(models.BPE(ids, merges, fuse_unk=True, byte_fallback=True))
+
+
+def _set_pipeline(backend: tokenizers.Tokenizer, files: TokenizerFiles, kind: str) -> None:
+    """For these kinds transformers takes the steps from its class, whatever the file says."""
+    if kind in ("t5", "mbart"):
+        backend.pre_tokenizer = pre_tokenizers.Sequence(
+            [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()]
+        )
+        backend.decoder = decoders.Metaspace()
+        if kind == "t5" and isinstance(backend.normalizer, normalizers.Sequence):
+            steps = json.loads(backend.normalizer.__getstate__())["normalizers"]
+            tables = [i for i, step in enumerate(steps) if step["type"] == "Precompiled"]
+            backend.normalizer = backend.normalizer[tables[0]] if tables else None
+    elif kind in ("pegasus", "mbart50"):
+        backend.pre_tokenizer = pre_tokenizers.Metaspace()
+    elif kind == "qwen2":
+        backend.normalizer = normalizers.NFC()
+        words = pre_tokenizers.Split(Regex(_QWEN2_WORDS), "isolated")
+        to_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+        backend.pre_tokenizer = pre_tokenizers.Sequence([words, to_bytes])
+    elif kind == "llama" and backend.model.byte_fallback:
+        spaced = files.config.get("add_prefix_space") is not False
+        scheme = "always" if files.config.get("legacy") else "first"
+        backend.normalizer = None
+        backend.pre_tokenizer = pre_tokenizers.Metaspace(
+            prepend_scheme=scheme if spaced else "never", split=False
+        )
+        joining = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
+        backend.decoder = decoders.Sequence([*joining, decoders.Strip(" ", left=int(spaced))])
