@@ -194,8 +194,8 @@ def resolve(
         completes_alternatives = task == "alternatives" and name in _FOR_ALTERNATIVES
         if option.task in (None, task) or completes_alternatives:
             values[name] = read(name)
-        elif name == "beam_rule" and rule == "ctranslate2":
-            values[name] = rule  # it also says what the penalties see, in every search
+        elif name == "beam_rule" and read(name) == "ctranslate2":
+            values[name] = read(name)  # it also says what the penalties see, in every search
         elif name in given and not lenient:
             # One beam has nothing to rank, so it meets any rule for ranking beams.
             one_beam = task == "greedy" and "num_beams" in given and read("num_beams") == 1
@@ -206,6 +206,13 @@ def resolve(
                     f"{_SWITCHES[str(option.task)]}, and this call uses {_SWITCHES[task]}"
                 )
 
+    if task == "greedy" and not lenient and values.get("num_return_sequences", 1) > 1:
+        count = values.pop("num_return_sequences")
+        if "num_return_sequences" in given:
+            raise ValueError(
+                f"{given['num_return_sequences'][0]} is {count}, but greedy search has one result; "
+                "pass do_sample=True, num_beams or return_alternatives=True"
+            )
     for name in ("decode_strategy", "do_sample", "return_alternatives"):
         values.pop(name, None)
     if task == "beam":

@@ -126,7 +126,7 @@ class Request:
 
     def _check_rest(self) -> None:
         """Refuses what this model or this search cannot honour."""
-        rest, layout = self.rest, self.layout
+        rest, layout = self.options | self.rest, self.layout
         if rest.get("stop"):
             layout.need_tokenizer("stop", rest["stop"])
         if rest.get("position_style", "continuous") not in _POSITION_STYLES:
@@ -139,6 +139,7 @@ class Request:
             ("title", prefix_lm and not layout.dialogue, "UNIMO models"),
             ("position_style", prefix_lm and layout.dialogue, "PLATO models"),
             ("include_prompt_in_result", layout.spec.kind == "decoder", "decoder-only models"),
+            ("decoder_start_token_id", layout.spec.encoder is not None, "encoder-decoders"),
             ("callback", self.options["task"] in ("greedy", "sample"), "greedy search or sampling"),
         ):
             if rest.get(name, False) is not False and not works:

@@ -38,12 +38,12 @@ class Pass:
         if "truncate" in given:
             self._truncate = kinds.SWITCH_OR_INTEGER.check(*given.pop("truncate"))
         self._start = self._defaults.get("decoder_start_token_id")
-        if "decoder_start_token_id" in given:
+        if "decoder_start_token_id" in given and layout.spec.encoder:
             self._start = kinds.INTEGER.check(*given.pop("decoder_start_token_id"))
         for keyword, value in given.values():
             raise TypeError(
-                f"{keyword}={kinds.show(value)} applies only to generation; "
-                "scoring takes truncate and decoder_start_token_id"
+                f"{keyword}={kinds.show(value)} does not apply here; "
+                "scoring takes truncate, and an encoder-decoder's decoder_start_token_id"
             )
 
     def scores(self, engine: Engine) -> Iterator[Scored]:

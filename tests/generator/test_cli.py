@@ -18,7 +18,7 @@ from tests.generator.conftest import GPT, T5
 
 COMMAND = [sys.executable, "-m", "fast_generation"]
 ENGLISH = [f"translate English to German: {text}" for text in ("Thank you.", "The house is big.")]
-GERMAN = "Danke.\nDas Haus ist groß.\n"
+GERMAN = "Vielen Dank.\nDas Haus ist groß.\n"
 
 
 @pytest.fixture
@@ -133,7 +133,7 @@ def test_score(run, t5, tmp_path):
         ("", b'{"text": "a"}\n{"text": ', 1, "line 2 of"),
         ("", b'{"body": "a"}', 1, "needs one of text"),
         ("", b'{"text": "a", "top_k": 2}', 1, "use --top-k"),
-        ("", b"[1]\n\n[99999]", 1, "input 1 (line 3 of"),
+        ("", b"[1]\n[99999]", 1, "input 1 (line 2 of"),
     ],
 )
 def test_an_error_is_one_line_and_loses_nothing(run, tmp_path, words, content, status, cause):

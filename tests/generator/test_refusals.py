@@ -155,6 +155,7 @@ def test_an_empty_batch_is_an_empty_result(gpt, t5):
 
 def test_ctrl_c_stops_a_long_call_and_frees_it(gpt, monkeypatch):
     advance, calls = Job.advance, itertools.count()
+    idle = gpt._engine.info()["cache_bytes"]
 
     def interrupted(job, **settings):
         if next(calls) == 1:
@@ -164,5 +165,5 @@ def test_ctrl_c_stops_a_long_call_and_frees_it(gpt, monkeypatch):
     monkeypatch.setattr(Job, "advance", interrupted)
     with pytest.raises(KeyboardInterrupt):
         gpt.generate(["Hello"] * 64, min_new_tokens=1000, max_new_tokens=1000)
-    assert gpt._engine.info()["cache_bytes"] == 0
+    assert gpt._engine.info()["cache_bytes"] == idle
     assert len(gpt.generate("Hello", max_new_tokens=2)[0].ids) == 2

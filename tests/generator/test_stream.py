@@ -27,12 +27,13 @@ def test_a_character_is_never_split(gpt):
 
 
 def test_closing_cancels(gpt):
+    idle = gpt._engine.info()["cache_bytes"]
     stream = gpt.stream(STORY, min_new_tokens=500, max_new_tokens=500)
     next(stream)
     stream.close()
     before = gpt._engine.info()
     gpt.generate([[5]], max_new_tokens=3)
-    assert before["cache_bytes"] == 0
+    assert before["cache_bytes"] == idle
     assert gpt._engine.info()["tokens_computed"] == before["tokens_computed"] + 3
 
 

@@ -9,7 +9,10 @@ from tests.support import peers
 pytestmark = pytest.mark.full
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-GERMAN = ["translate English to German: Good morning.", "translate English to German: I am here."]
+GERMAN = [
+    f"translate English to German: {text}"
+    for text in ("Thank you.", "The house is big.", "The house is wonderful.")
+]
 ENGLISH = ["The end.\n", "It was a dark and stormy night when", "I"]
 SETTINGS = [
     (GPT, ENGLISH, {}, {}),
@@ -17,6 +20,7 @@ SETTINGS = [
     (GPT, ENGLISH, {"max_length": 14, "min_length": 9, "eos_token_id": [13, 198]}, {}),
     (GPT, ENGLISH, {"max_length": 4, "max_new_tokens": 6, "forced_bos_token_id": 7}, {}),
     (GPT, ENGLISH, {"max_length": 12, "num_beams": 2, "suppress_tokens": [198]}, {}),
+    (T5, GERMAN, {}, {}),
     (T5, GERMAN, {"max_length": 4, "forced_eos_token_id": 1}, {}),
     (T5, GERMAN, {"min_length": 12, "num_beams": 3, "no_repeat_ngram_size": 2}, {}),
     (T5, GERMAN, {"min_length": 12}, {"min_new_tokens": 8, "max_new_tokens": 10}),
