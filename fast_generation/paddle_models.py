@@ -18,13 +18,12 @@ from fast_generation.checkpoints.weights import Array
 from fast_generation.models import describe
 from fast_generation.models.assembly import check, find_ties
 from fast_generation.models.blueprint import Blueprint
-from fast_generation.spec import Spec
+from fast_generation.spec import Spec, Stack
 
 Arguments = dict[str, Any]
 
 
-def _decoder_arguments(config: Arguments, spec: Spec) -> Arguments:
-    stack = spec.decoder
+def _decoder_arguments(config: Arguments, spec: Spec, stack: Stack) -> Arguments:
     return {
         "hidden_size": spec.hidden_size,
         "num_attention_heads": stack.heads,
@@ -35,26 +34,26 @@ def _decoder_arguments(config: Arguments, spec: Spec) -> Arguments:
     }
 
 
-def _opt_arguments(config: Arguments, spec: Spec) -> Arguments:
-    return _decoder_arguments(config, spec) | {
+def _opt_arguments(config: Arguments, spec: Spec, stack: Stack) -> Arguments:
+    return _decoder_arguments(config, spec, stack) | {
         "word_embed_proj_dim": spec.embedding_size,
-        "normalize_before": spec.decoder.norm_placement == "pre",
+        "normalize_before": stack.norm_placement == "pre",
     }
 
 
-def _gptj_arguments(config: Arguments, spec: Spec) -> Arguments:
+def _gptj_arguments(config: Arguments, spec: Spec, stack: Stack) -> Arguments:
     shared = ("n_embd", "n_head", "n_layer", "n_inner", "n_positions", "layer_norm_epsilon")
     return {key: config[key] for key in shared if key in config} | {
-        "rotary_dim": spec.decoder.rotary_size,
-        "activation_function": spec.decoder.activation.replace("_tanh", "_new"),
+        "rotary_dim": stack.rotary_size,
+        "activation_function": stack.activation.replace("_tanh", "_new"),
     }
 
 
-def _llama_arguments(config: Arguments, spec: Spec) -> Arguments:
+def _llama_arguments(config: Arguments, spec: Spec, stack: Stack) -> Arguments:
     rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
-    arguments = _decoder_arguments(config, spec) | {
-        "num_key_value_heads": spec.decoder.kv_heads,
-        "rms_norm_eps": spec.decoder.norm_epsilon,
+    arguments = _decoder_arguments(config, spec, stack) | {
+        "num_key_value_heads": stack.kv_heads,
+        "rms_norm_eps": stack.norm_epsilon,
         "rope_theta": rope.get("rope_theta", config.get("rope_theta", 10000.0)),
         "rope_scaling": rope if rope.get("rope_type") == "llama3" else None,
         "tie_word_embeddings": config.get("tie_word_embeddings", False),
@@ -64,17 +63,16 @@ def _llama_arguments(config: Arguments, spec: Spec) -> Arguments:
     return arguments
 
 
-def _bart_arguments(config: Arguments, spec: Spec) -> Arguments:
+def _bart_arguments(config: Arguments, spec: Spec, stack: Stack) -> Arguments:
     sizes = ("_layers", "_attention_heads", "_ffn_dim", "d_model", "max_position_embeddings")
     return {key: value for key, value in config.items() if key.endswith(sizes)} | {
-        "activation_function": spec.decoder.activation.removesuffix("_tanh"),
-        "scale_embedding": spec.decoder.embedding_scale != 1,
+        "activation_function": stack.activation.removesuffix("_tanh"),
+        "scale_embedding": stack.embedding_scale != 1,
     }
 
 
-def _t5_arguments(config: Arguments, spec: Spec) -> Arguments:
+def _t5_arguments(config: Arguments, spec: Spec, stack: Stack) -> Arguments:
     sizes = ("d_model", "d_kv", "d_ff", "num_heads", "num_layers", "relative_attention_num_buckets")
-    stack = spec.decoder
     gate = "gated-silu" if stack.activation == "silu" else "gated-gelu"
     return {key: config[key] for key in sizes if key in config} | {
         "num_decoder_layers": stack.layers,
@@ -84,7 +82,7 @@ def _t5_arguments(config: Arguments, spec: Spec) -> Arguments:
     }
 
 
-_CLASSES: dict[str, tuple[str, Callable[[Arguments, Spec], Arguments]]] = {
+_CLASSES: dict[str, tuple[str, Callable[[Arguments, Spec, Stack], Arguments]]] = {
     "gpt2": ("GPTLMHeadModel", _decoder_arguments),
     "opt": ("OPTForCausalLM", _opt_arguments),
     "gptj": ("GPTJForCausalLM", _gptj_arguments),
@@ -209,14 +207,14 @@ def load_paddle(source: str | os.PathLike[str]) -> Any:
     class_name, arguments = known[checkpoint.family]
     model_class, blueprint = getattr(nlp, class_name), describe(checkpoint)
     check(blueprint)
-    spec = blueprint.spec
+    spec, stack = blueprint.spec, blueprint.stack("decoder")
     settings = _generation_settings(checkpoint, spec)
     token_ids = {key: settings.get(key, checkpoint.config.get(key)) for key in TOKEN_IDS}
     if token_ids["pad_token_id"] is None:  # as transformers does; PaddleNLP's default is a word
         ends = token_ids["eos_token_id"]
         token_ids["pad_token_id"] = ends[0] if isinstance(ends, list) else ends
     with dtype_guard("float32"), no_init_weights():
-        config = arguments(checkpoint.config, spec) | {"vocab_size": spec.decoder.vocab_size}
+        config = arguments(checkpoint.config, spec, stack) | {"vocab_size": stack.vocab_size}
         model = model_class(model_class.config_class(**config, **token_ids))
     make_runnable(model)
     model.generation_config = GenerationConfig(**(settings | token_ids))

@@ -87,6 +87,9 @@ def open_model(model: Any) -> Checkpoint:
     config = model.config.to_dict()
     if sys.modules["paddlenlp"].__version__.startswith("2."):
         config.pop("rope_scaling", None)  # its Llama carries the key along and never reads it
+    for layer in model.sublayers():
+        if type(layer).__name__ == "LayerNorm":
+            config["live_norm_epsilon"] = layer._epsilon
     saved = getattr(model, "generation_config", None)
     settings = None if saved is None else saved.to_dict()
     return open_state_dict(config["model_type"], config, model.state_dict(), settings)

@@ -80,7 +80,9 @@ def describe(checkpoint: Checkpoint) -> Blueprint:
         elif model.has(f"{own}embed_positions.weight"):
             model.positions(side, f"{own}embed_positions")
         else:
-            model.computed[f"{side}.positions"] = _sinusoids(spec.decoder.max_positions, hidden)
+            model.computed[f"{side}.positions"] = _sinusoids(
+                model.stack(side).max_positions, hidden
+            )
         if paddle:
             model.layers(side, f"{side}.{side}.layers", paddle_layer(cross=side == "decoder"))
             final_norm = f"{side}.{side}.norm" if learned_positions else f"{own}layernorm"
@@ -91,5 +93,5 @@ def describe(checkpoint: Checkpoint) -> Blueprint:
             model.norm(f"{side}.final_norm", final_norm)
     model.head("lm_head_weight" if paddle else "lm_head.weight", tied=tied)
     if model.has("final_logits_bias"):  # a buffer, which is zero where it was not saved
-        model.table("head.bias", "final_logits_bias", (1, spec.decoder.vocab_size))
+        model.table("head.bias", "final_logits_bias", (1, model.stack("head").vocab_size))
     return model

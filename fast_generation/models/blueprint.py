@@ -64,8 +64,10 @@ class Blueprint:
         return self.key(name) in self.weights
 
     def stack(self, name: str) -> Stack:
-        encoder = self.spec.encoder
-        return encoder if encoder and name.startswith("encoder") else self.spec.decoder
+        """The stack that a tensor belongs to. The head is the decoder's."""
+        stack = self.spec.encoder if name.startswith("encoder") else self.spec.decoder
+        assert stack, f"the spec has no stack for {name}"
+        return stack
 
     def table(
         self, name: str, key: str, shape: tuple[int, ...], convert: Convert | None = None
@@ -85,7 +87,7 @@ class Blueprint:
         if tied and not self.has(key):
             self.tie_head()
         else:
-            shape = (self.spec.embedding_size, self.spec.decoder.vocab_size)
+            shape = (self.spec.embedding_size, self.stack("head").vocab_size)
             self._matrix("head.weight", key, shape, transposed)
 
     def tie_head(self) -> None:

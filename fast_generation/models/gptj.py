@@ -34,8 +34,11 @@ def describe(checkpoint: Checkpoint) -> Blueprint:
         config.refuse("n_head", f"a multiple of {_CODEGEN_BLOCKS}")
     head_size = hidden // heads
     rotary_size = config.size("rotary_dim", head_size if "rotary_dim" in checkpoint.config else 64)
+    epsilon_key = "layer_norm_epsilon"
     if checkpoint.library == "paddlenlp":
         rotary_size = min(rotary_size, head_size)
+        # Its GPT-J resets the config's ε to 1e-5 whenever it initialises its weights.
+        epsilon_key = epsilon_key if codegen else "live_norm_epsilon"
     if rotary_size % 2 or rotary_size > head_size:
         config.refuse("rotary_dim", f"even and at most the head size, {head_size}")
     stack = make_stack(
@@ -46,7 +49,7 @@ def describe(checkpoint: Checkpoint) -> Blueprint:
         vocab_size=config.size("vocab_size"),
         max_positions=config.size("n_positions", 2048),
         activation=config.activation("activation_function", "gelu_new"),
-        norm_epsilon=config.number("layer_norm_epsilon", 1e-5),
+        norm_epsilon=config.number(epsilon_key, 1e-5),
         norm_placement="parallel",
         rotary_size=rotary_size,
     )
