@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import paddle
 from paddle.base import core
+from paddle.base.data_feeder import convert_dtype
 from paddle.base.dygraph.base import _convert_into_variable, in_to_static_mode
 from paddle.base.layer_helper import LayerHelper
 from paddle.utils.cpp_extension import load_op_meta_info_and_register_op
@@ -180,7 +181,8 @@ class FusedModel(paddle.nn.Layer):
         }
         if paddle.in_dynamic_mode():
             run = core.eager._run_custom_op
-            ids, scores = run(_OP, snapshot.weights, *tensors.values(), *attributes.values())
+            given = map(_keep_if_empty, tensors.values())
+            ids, scores = run(_OP, snapshot.weights, *given, *attributes.values())
             return ids, scores
         lift = _convert_into_variable if in_to_static_mode() else _declare
         weights = [lift(buffer) for buffer in self._buffers.values()]
@@ -192,6 +194,14 @@ class FusedModel(paddle.nn.Layer):
         scope = paddle.static.global_scope()
         for buffer in self._buffers.values():
             scope.var(buffer.name).get_tensor().set(buffer.numpy(), place)
+
+
+def _keep_if_empty(tensor: Tensor) -> Tensor:
+    """Paddle drops an optional input that has no memory, and NumPy's empty arrays have some."""
+    if tensor is None or 0 not in tensor.shape:
+        return tensor
+    empty = np.empty(tensor.shape, convert_dtype(tensor.dtype))
+    return paddle.Tensor(value=empty, place=paddle.CPUPlace(), zero_copy=True)
 
 
 def _declare(buffer: Tensor) -> Tensor:

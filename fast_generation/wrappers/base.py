@@ -16,10 +16,11 @@ from fast_generation.engine import thread_count
 from fast_generation.models import pack
 from fast_generation.paddle_op import FusedModel
 from fast_generation.spec import PackedModel
-from fast_generation.wrappers.call import Request, run
+from fast_generation.wrappers.call import DefaultLength, Request, run
 
 # Settings that native `generate` takes from the model. A signature's own default wins.
 _FROM_MODEL = ("eos_token_id", "forced_eos_token_id", "no_repeat_ngram_size", "repetition_penalty")
+_REQUIRED = inspect.Parameter.empty
 _BEAM_DEFAULTS = {"beam_rule": "v3", "num_beams": 4, "length_penalty": 0.6}
 
 
@@ -62,9 +63,14 @@ class Wrapper(paddle.nn.Layer):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        parameters = list(inspect.signature(cls.forward).parameters.values())[1:]
-        cls._signature = {p.name: p.default for p in parameters if p.kind != p.VAR_KEYWORD}
-        cls.generate = cls.forward
+        if cls.__module__.startswith(__package__) and "forward" in vars(cls):
+            parameters = list(inspect.signature(cls.forward).parameters.values())[1:-1]
+            signature = {parameter.name: parameter.default for parameter in parameters}
+            signature["max_length"] = DefaultLength(signature["max_length"])
+            cls._signature = signature
+            cls.forward.__defaults__ = tuple(v for v in signature.values() if v is not _REQUIRED)
+            # It has no control flow on tensors, so a trace may run it as it stands.
+            cls.generate = paddle.jit.not_to_static(cls.forward)
 
     def __init__(
         self,
@@ -88,10 +94,10 @@ class Wrapper(paddle.nn.Layer):
         object.__setattr__(self, "_model", model)
         self.config = self._model.config
         self.use_fp16_decoding = use_fp16_decoding
-        self._precision = choose_precision(precision, use_fp16_decoding, model)
         self._took_weights = kinds.SWITCH.check("take_weights", take_weights)
         source = self._source()
         with paddle.base.dygraph.guard():
+            self._precision = choose_precision(precision, use_fp16_decoding, source)
             self._fused = FusedModel(self._pack(source, take_weights), threads)
 
     def refresh(self) -> None:
@@ -116,7 +122,6 @@ class Wrapper(paddle.nn.Layer):
         self._settings = checkpoint.generation_config
         return packed
 
-    @paddle.jit.not_to_static  # type: ignore[untyped-decorator]
     def _generate(self, variables: Mapping[str, Any]) -> Any:
         """Runs `forward`, given its `locals()`."""
         settings = self._settings
@@ -125,7 +130,7 @@ class Wrapper(paddle.nn.Layer):
         arguments = dict(variables["model_kwargs"])
         for name, default in self._signature.items():
             value = variables[name]
-            if default is inspect.Parameter.empty or default is None:
+            if default is _REQUIRED or default is None:
                 arguments[name] = value
             else:
                 # Left as a default, it yields to an alias: `max_new_tokens` to `max_length`.

@@ -91,7 +91,8 @@ def _shape_results(engine: dict[str, Any], layout: dict[str, object], repeats_gr
     if engine["task"] == "beam":
         layout["slots"] = "beams" if engine["beam_rule"] == "v1" else "beams_and_alive"
         layout["full_length"] = False
-        if engine.get("num_return_sequences", 1) >= 1:  # the engine refuses the others
+        # The engine refuses a count below 1, under the name that the user typed.
+        if min(engine.get("num_return_sequences", 1), engine["num_beams"]) >= 1:
             engine["num_return_sequences"] = engine["num_beams"]
     elif engine["task"] == "greedy" and several:
         if repeats_greedy:

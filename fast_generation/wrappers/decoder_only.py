@@ -12,7 +12,7 @@ from paddlenlp import transformers
 
 from fast_generation.paddle_op import Tensor
 from fast_generation.wrappers.base import Wrapper
-from fast_generation.wrappers.call import DefaultLength, Request
+from fast_generation.wrappers.call import Request
 from fast_generation.wrappers.state import load_state
 
 
@@ -30,7 +30,7 @@ class _GPT(_DecoderOnly):
         attention_mask: Tensor | None = None,
         top_k: int = 4,
         top_p: float = 0.0,
-        max_length: int = DefaultLength(256),
+        max_length: int = 256,
         bos_token_id: int | None = None,
         eos_token_id: int | list[int] | None = None,
         pad_token_id: int | None = None,
@@ -87,7 +87,7 @@ class _Rotary(_DecoderOnly):
         top_k: int = 4,
         top_p: float = 0.0,
         min_length: int = 0,
-        max_length: int = DefaultLength(256),
+        max_length: int = 256,
         bos_token_id: int | None = None,
         eos_token_id: int | list[int] | None = None,
         pad_token_id: int | None = None,

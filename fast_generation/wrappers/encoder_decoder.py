@@ -14,7 +14,7 @@ from paddlenlp.transformers.model_outputs import ModelOutput
 
 from fast_generation.paddle_op import Tensor
 from fast_generation.wrappers.base import Wrapper, pop_trans_out
-from fast_generation.wrappers.call import DefaultLength, Request
+from fast_generation.wrappers.call import Request
 
 
 class _EncoderDecoder(Wrapper):
@@ -67,7 +67,7 @@ class FasterBART(_EncoderDecoder):
         pad_token_id: int | None = None,
         decoder_start_token_id: int | None = None,
         min_length: int = 0,
-        max_length: int = DefaultLength(20),
+        max_length: int = 20,
         diversity_rate: float = 0.0,
         length_penalty: float = 0.6,
         num_return_sequences: int = 1,
@@ -107,7 +107,7 @@ class FasterMBART(_EncoderDecoder):
         eos_token_id: int | list[int] | None = None,
         pad_token_id: int | None = None,
         decoder_start_token_id: int | None = None,
-        max_length: int = DefaultLength(256),
+        max_length: int = 256,
         diversity_rate: float = 0.0,
         length_penalty: float = 0.6,
         temperature: float = 1.0,
@@ -143,7 +143,7 @@ class FasterPegasus(_EncoderDecoder):
         encoder_output: Tensor | None = None,
         seq_len: Tensor | None = None,
         min_length: int = 0,
-        max_length: int = DefaultLength(256),
+        max_length: int = 256,
         num_beams: int = 4,
         decode_strategy: str = "beam_search_v3",
         decoder_start_token_id: int | None = None,
@@ -173,7 +173,7 @@ class FasterT5(_EncoderDecoder):
         input_ids: Tensor | None = None,
         encoder_output: Tensor | None = None,
         seq_len: Tensor | None = None,
-        max_length: int = DefaultLength(128),
+        max_length: int = 128,
         min_length: int = 0,
         top_k: int = 4,
         top_p: float = 0.0,

@@ -10,7 +10,7 @@ from paddlenlp import transformers
 
 from fast_generation.paddle_op import Tensor
 from fast_generation.wrappers.base import Wrapper, pop_trans_out
-from fast_generation.wrappers.call import DefaultLength, Request
+from fast_generation.wrappers.call import Request
 
 
 def _split_last(name: str, decoder_name: str, ids: Tensor | None) -> dict[str, Tensor | None]:
@@ -68,7 +68,7 @@ class FasterUnifiedTransformer(_PrefixLM):
         seq_len: Tensor | None = None,
         role_ids: Tensor | None = None,
         position_ids: Tensor | None = None,
-        max_length: int = DefaultLength(128),
+        max_length: int = 128,
         min_length: int = 0,
         top_k: int = 4,
         top_p: float = 0.0,
@@ -129,7 +129,7 @@ class FasterUNIMOText(_PrefixLM):
         token_type_ids: Tensor,
         attention_mask: Tensor,
         seq_len: Tensor | None = None,
-        max_length: int = DefaultLength(128),
+        max_length: int = 128,
         min_length: int = 0,
         top_k: int = 4,
         top_p: float = 0.0,

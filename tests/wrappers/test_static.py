@@ -1,0 +1,196 @@
+"""The op in graphs: `to_static`, saved models, predictors and `paddle.enable_static`."""
+
+import contextlib
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import paddle
+import pytest
+from paddle import inference
+from paddle.static import InputSpec
+from paddlenlp.transformers import GPTTokenizer
+
+import fast_generation as fg
+from tests.support import tiny_paddle as tiny
+from tests.support.tiny_paddle import BOS, EOS, PAD
+from tests.wrappers.harness import BEAM, GREEDY, KINDS, ROWS, inputs, pad, wrap, wrapper
+
+ROOT = Path(__file__).parents[2]
+IDS, LENGTHS = InputSpec([None, None], "int32"), InputSpec([None], "int32")
+MASK = InputSpec([None, 1, None, None], "float32")
+
+# Positional arguments, in the manner of the export scripts that came with FastGeneration.
+EXPORTS = {
+    "gpt": [IDS, None, None, 1, 0.0, 8, EOS, EOS, PAD, None, 1.0],
+    "bart": [IDS, None, None, 5, 4, 1.0, 1.0, "beam_search", BOS, EOS, PAD, EOS, 0, 8, 0.0, 0.0],
+    "mbart": [IDS, None, None, InputSpec([None, 1], "int32"), 5, 4, 1.0, "beam_search", BOS, EOS],
+    "t5": [IDS, None, None, 8, 0, 4, 1.0, 4, "beam_search", None, None, EOS, PAD, 0.0, 1.0, 1],
+    "unimo": [IDS, IDS, MASK, LENGTHS, 8, 1, 1, 1.0, 4, "sampling", BOS, EOS, PAD, 0.0, 1.0, 1],
+    "unified-roles": [IDS, IDS, MASK, LENGTHS, IDS, IDS, 8, 1, 4, 1.0, "beam_search", BOS, EOS],
+}
+
+
+def arrays(result):
+    return [np.array(one) for one in (result if isinstance(result, tuple | list) else [result])]
+
+
+def predictor_of(prefix):
+    graph = next(
+        path for end in (".json", ".pdmodel") if (path := prefix.with_suffix(end)).exists()
+    )
+    config = inference.Config(str(graph), str(prefix.with_suffix(".pdiparams")))
+    config.disable_glog_info()
+    predictor = inference.create_predictor(config)
+
+    def predict(feed):
+        for name in predictor.get_input_names():
+            predictor.get_input_handle(name).copy_from_cpu(feed[name])
+        predictor.run()
+        return [predictor.get_output_handle(n).copy_to_cpu() for n in predictor.get_output_names()]
+
+    return predict
+
+
+@pytest.mark.parametrize("name", EXPORTS)
+def test_a_saved_graph_gives_the_dynamic_result(name, tmp_path):
+    specs = [InputSpec(s.shape, s.dtype) if isinstance(s, InputSpec) else s for s in EXPORTS[name]]
+    fast = wrap(name)
+    fast.eval()
+    paddle.jit.save(paddle.jit.to_static(fast, input_spec=specs), str(tmp_path / "model"))
+    loaded, predict = paddle.jit.load(str(tmp_path / "model")), predictor_of(tmp_path / "model")
+
+    for rows in (ROWS, ROWS[2:3]):
+        feed = {key: value.numpy() for key, value in inputs(tiny.shared(name), rows).items()}
+        feed["seq_len"] = np.array([len(row) for row in rows])
+        feed["forced_bos_token_id"] = np.arange(9, 9 + len(rows))[:, None]
+        feed = {k: v if k == "attention_mask" else v.astype(np.int32) for k, v in feed.items()}
+        arguments = [
+            paddle.to_tensor(feed[key]) if isinstance(spec, InputSpec) else spec
+            for key, spec in zip(type(fast)._signature, specs)
+        ]
+        expected = arrays(wrapper(name)(*arguments))
+        np.testing.assert_equal(predict(feed), expected)
+        tensors = [argument for argument in arguments if isinstance(argument, paddle.Tensor)]
+        np.testing.assert_equal(arrays(loaded(*tensors)), expected)
+
+    with pytest.raises(ValueError, match="1000"):
+        predict(feed | {"input_ids": np.full_like(feed["input_ids"], 1000)})
+    np.testing.assert_equal(predict(feed), expected)
+
+
+@pytest.mark.parametrize("full_graph", [True, False])
+@pytest.mark.parametrize("name", KINDS)
+def test_to_static_with_keywords(name, full_graph):
+    graph, batch = (
+        paddle.jit.to_static(wrap(name), full_graph=full_graph),
+        inputs(tiny.shared(name), ROWS),
+    )
+    for search in (GREEDY, BEAM | {"no_repeat_ngram_size": 2, "prefix": [9]}):
+        expected = arrays(wrapper(name)(**batch, **search))
+        np.testing.assert_equal(arrays(graph(**batch, **search)), expected)
+
+
+def test_a_graph_draws_anew_on_each_run_and_follows_paddle_seed():
+    graph, ids = paddle.jit.to_static(wrap("t5"), full_graph=True), paddle.to_tensor(pad(ROWS))
+    paddle.seed(3)
+    first, second = graph(ids).tolist(), graph(ids).tolist()
+    paddle.seed(3)
+    assert graph(ids).tolist() == first != second
+
+
+def test_a_graph_follows_refresh():
+    model, ids = tiny.build("t5"), paddle.to_tensor(pad(ROWS))
+    graph = paddle.jit.to_static(wrap("t5", model), full_graph=True)
+    old = graph(ids, **GREEDY).tolist()
+    tiny.randomize(model, seed=1)
+    graph.refresh()
+    assert graph(ids, **GREEDY).tolist() == wrap("t5", model)(ids, **GREEDY).tolist() != old
+
+
+def test_only_the_packed_weights_are_saved(tmp_path):
+    fast = fg.TransformerGenerator(**tiny.TRANSFORMER_ARGUMENTS, output_time_major=False)
+    fast.load(state_dict=tiny.shared("transformer").state_dict())
+    source = pad(ROWS).astype(np.int32)
+    expected = arrays(fast(source))
+    paddle.jit.save(fast, str(tmp_path / "model"), [InputSpec([None, None], "int32", "src_word")])
+    np.testing.assert_equal(predictor_of(tmp_path / "model")({"src_word": source}), expected)
+    packed = sum(int(weight.size) for weight in fast.transformer._fused.buffers())
+    assert (tmp_path / "model.pdiparams").stat().st_size < 1.1 * packed
+
+
+@contextlib.contextmanager
+def static_program():
+    paddle.enable_static()
+    try:
+        with (
+            paddle.static.program_guard(paddle.static.Program(), paddle.static.Program()),
+            paddle.static.scope_guard(paddle.static.Scope()),
+        ):
+            yield paddle.static.data("ids", [None, None], "int64")
+    finally:
+        paddle.disable_static()
+
+
+def run_static(fast, ids, output, checkpoint, tmp_path):
+    """The result of the program, and of a predictor on the saved program."""
+    executor, feed = paddle.static.Executor(paddle.CPUPlace()), {"ids": pad(ROWS)}
+    executor.run(paddle.static.default_startup_program())
+    fast.export_params(checkpoint, paddle.CPUPlace())
+    result = executor.run(feed=feed, fetch_list=[output])
+    paddle.static.save_inference_model(str(tmp_path / "model"), [ids], [output], executor)
+    return result, predictor_of(tmp_path / "model")(feed)
+
+
+def test_export_params_of_the_transformer(tmp_path):
+    path = str(tmp_path / "transformer.pdparams")
+    paddle.save(tiny.shared("transformer").state_dict(), path)
+    dynamic = fg.FasterTransformer(**tiny.TRANSFORMER_ARGUMENTS)
+    dynamic.load(path)
+    expected = arrays(dynamic(pad(ROWS)))
+    with static_program() as ids:
+        fast = fg.FasterTransformer(**tiny.TRANSFORMER_ARGUMENTS)
+        results = run_static(fast, ids, fast(src_word=ids), path, tmp_path)
+    np.testing.assert_equal(results, (expected, expected))
+
+
+@pytest.mark.parametrize("name", ["gpt", "opt"])
+def test_export_params_of_the_gpt_family(name, tmp_path):
+    model, expected = tiny.shared(name), arrays(wrapper(name)(pad(ROWS), **GREEDY))
+    state = {key: value.numpy() for key, value in model.state_dict().items()}
+    with static_program() as ids:
+        fast = wrap(name, type(model)(model.config))
+        results = run_static(fast, ids, fast(ids, **GREEDY), state, tmp_path)
+    np.testing.assert_equal(results, (expected, expected))
+
+
+def test_the_other_wrappers_refuse_static_mode():
+    model = tiny.shared("t5")
+    with static_program(), pytest.raises(ValueError, match="to_static"):
+        fg.FasterT5(model)
+
+
+def test_save_resources(tmp_path):
+    (tmp_path / "vocab.json").write_text('{"b": 1, "a": 0, "\\u0120ab": 2}')
+    (tmp_path / "pairs.txt").write_text("#version: 0.2\na b\n")
+    tokenizer = GPTTokenizer(str(tmp_path / "vocab.json"), str(tmp_path / "pairs.txt"))
+    wrapper("gpt").save_resources(tokenizer, tmp_path / "export")
+    assert (tmp_path / "export/vocab.txt").read_text("utf-8") == "a\nb\nĠab\n"
+    assert (tmp_path / "export/merges.txt").read_text() == "#version: 0.2\na b\n"
+
+
+@pytest.mark.full
+def test_the_export_scripts_translate_in_a_fresh_process(tmp_path):
+    def run(script, *arguments):
+        command = [sys.executable, "-m", f"export.{script}", tmp_path, *arguments]
+        return subprocess.run(
+            command, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True
+        ).stdout
+
+    run("save_t5")
+    texts = [
+        "translate English to German: Good morning.",
+        "translate English to French: Thank you.",
+    ]
+    assert run("predict_t5", *texts).splitlines() == ["Guten Morgen.", "Merci."]
