@@ -1,0 +1,124 @@
+"""`model.generate(..., use_fast=True)` on the engine, for one PaddleNLP model."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+from paddlenlp.generation import GenerationConfig, GenerationMixin
+from paddlenlp.transformers import PretrainedModel
+
+from fast_generation import _kinds as kinds
+from fast_generation.checkpoints import open_checkpoint
+from fast_generation.engine import thread_count
+from fast_generation.models import pack
+from fast_generation.spec import PackedModel
+from fast_generation.wrappers.accelerate_call import NativeCall
+from fast_generation.wrappers.accelerate_weights import LiveWeights, own_code
+from fast_generation.wrappers.base import choose_precision
+
+_WEIGHTS = "_fast_generation_weights"
+_SWITCHES = ("use_fast", "use_faster")
+_POSITIONAL = ("input_ids", "generation_config", "stopping_criteria", "streamer", "synced_gpus")
+_REPLACED_BY_THE_ENGINE = (
+    "forward",
+    "prepare_inputs_for_generation",
+    "update_model_kwargs_for_generation",
+    "adjust_logits_during_generation",
+    "get_logits_processor",
+    "greedy_search",
+    "sample",
+    "beam_search",
+    "group_beam_search",
+)
+
+override: ContextVar[bool | None] = ContextVar("override", default=None)
+"""Outranks a call's `use_fast`. Taskflows set it, because their calls hard-code the keyword."""
+
+
+def accelerate(
+    model: PretrainedModel,
+    *,
+    precision: str | None = None,
+    threads: int | None = None,
+    frozen: bool = False,
+) -> PretrainedModel:
+    """Makes `model.generate(..., use_fast=True)` run on the engine, and returns `model`.
+
+    Such a call returns what native `generate` returns; any other call stays native. `precision`
+    defaults to the model's dtype, and `threads` to all CPUs. Each call checksums the weights and
+    packs them again if they changed. With `frozen=True` it does not: calls use the weights of
+    this moment, until `accelerate` is called again.
+    """
+    thread_count(threads)
+    _check(model, ("generate", *_REPLACED_BY_THE_ENGINE))
+    weights = LiveWeights(_pack, precision, threads, kinds.SWITCH.check("frozen", frozen))
+    weights.current(model, choose_precision(precision, False, model))
+    vars(model)[_WEIGHTS] = weights
+    vars(model)["generate"] = functools.partial(_generate_accelerated, model)
+    return model
+
+
+def _generate_accelerated(model: PretrainedModel, /, *args: Any, **kwargs: Any) -> Any:
+    return generate(type(model).generate, model, *args, **kwargs)
+
+
+def generate(
+    native: Callable[..., Any], model: PretrainedModel, /, *args: Any, **kwargs: Any
+) -> Any:
+    """Stands in for `native`, PaddleNLP's `generate`, which it calls unless `use_fast` is on."""
+    for name, value in zip(_POSITIONAL, args, strict=False):
+        if name in kwargs:
+            raise TypeError(f"generate() got multiple values for argument {name!r}")
+        kwargs[name] = value
+    if extra := args[len(_POSITIONAL) :]:
+        raise TypeError(f"generate() takes {kinds.show(extra[0])} only as a keyword argument")
+    use_fast = wants_fast(kwargs)
+    kwargs = {name: value for name, value in kwargs.items() if name not in _SWITCHES}
+    if (forced := override.get()) is not None:
+        use_fast = forced
+    elif use_fast is None:
+        config = kwargs.get("generation_config") or model.generation_config
+        use_fast = isinstance(config, GenerationConfig) and bool(config.use_fast)
+    if not use_fast:
+        return native(model, **kwargs, use_fast=False)
+
+    _check(model, _REPLACED_BY_THE_ENGINE)
+    call = NativeCall(model, kwargs)
+    weights = vars(model).setdefault(_WEIGHTS, LiveWeights(_pack))
+    precision = choose_precision(weights.precision, call.use_fp16_decoding, model)
+    return call.run(weights.current(model, precision))
+
+
+def wants_fast(kwargs: dict[str, Any]) -> bool | None:
+    """What `use_fast` and its older name say, or None if neither is given."""
+    said = {
+        name: bool(kinds.SWITCH.check(name, kwargs[name]))
+        for name in _SWITCHES
+        if kwargs.get(name) is not None
+    }
+    if len(set(said.values())) > 1:
+        raise ValueError(
+            f"use_fast={said['use_fast']} contradicts use_faster={said['use_faster']}; "
+            "they are the same switch, so pass one of them"
+        )
+    return next(iter(said.values()), None)
+
+
+def _pack(model: PretrainedModel, precision: str) -> PackedModel:
+    return pack(open_checkpoint(model), precision)
+
+
+def _check(model: PretrainedModel, methods: tuple[str, ...]) -> None:
+    headless = GenerationMixin.prepare_inputs_for_generation
+    if getattr(type(model), "prepare_inputs_for_generation", headless) is headless:
+        raise TypeError(
+            f"model is a {type(model).__name__}; it must be a PaddleNLP model with a "
+            "language-model head, such as GPTForCausalLM or what load_paddle returns"
+        )
+    if cause := own_code(model, methods):
+        raise ValueError(
+            f"{cause}, and the engine cannot run Python; generate with use_fast=False, or remove it"
+        )

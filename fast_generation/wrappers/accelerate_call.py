@@ -1,0 +1,246 @@
+"""One call of PaddleNLP's `generate`: its arguments read, and its results laid out, as it does."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import paddle
+from numpy.typing import NDArray
+from paddlenlp.generation import GenerationConfig
+from paddlenlp.generation.configuration_utils import DEFAULT_MAX_NEW_TOKENS
+from paddlenlp.transformers import PretrainedModel
+
+from fast_generation import _kinds as kinds
+from fast_generation.paddle_op import TENSOR_TYPES, FusedModel, Tensor, as_tensor
+from fast_generation.wrappers.base import ignore_library
+from fast_generation.wrappers.call import Request, prepare
+
+_OPTIONS = (
+    "decode_strategy",
+    "temperature",
+    "top_k",
+    "top_p",
+    "num_beams",
+    "num_beam_groups",
+    "length_penalty",
+    "early_stopping",
+    "diversity_rate",
+    "repetition_penalty",
+    "num_return_sequences",
+)
+_OPTIONS_OF_THE_MODEL = (
+    "eos_token_id",
+    "forced_bos_token_id",
+    "forced_eos_token_id",
+    "decoder_start_token_id",
+    "no_repeat_ngram_size",
+)
+"""The model's config has the last word on these, where the generation config says None."""
+
+_OLD_NAMES = {"max_length": "max_new_tokens", "min_length": "min_new_tokens"}
+_REFUSED = {
+    "logits_processors": "the engine cannot run Python between steps (it has repetition_penalty, "
+    "no_repeat_ngram_size, bad_words_ids, suppress_tokens and invalid_slices)",
+    "stopping_criteria": "the engine cannot run Python between steps (it has max_new_tokens and "
+    "eos_token_id, and fast_generation.load(model).generate has stop and callback)",
+    "streamer": "the call returns all tokens at once (fast_generation.load(model).stream streams)",
+    "synced_gpus": "the engine runs a model in one process",
+    "fast_ptq_sampling": "calibration needs the model's own forward pass",
+    "inputs_embeds": "the engine embeds input_ids itself",
+    "decoder_input_ids": "the decoder starts from decoder_start_token_id (prefix forces tokens)",
+    "decoder_attention_mask": "the engine's decoder is always causal",
+    "cache": "the engine keeps its own cache",
+    "past_key_values": "the engine keeps its own cache",
+}
+# They change how the model's forward pass reports, and never what `generate` returns.
+_WITHOUT_EFFECT = ("use_cache", "return_dict", "output_attentions", "output_hidden_states")
+_READS_POSITION_IDS = ("gpt", "llama", "qwen2")
+_TYPES_AS_WORDS = ("gptj", "codegen")
+_END = -1  # fills a row after its last token, until its length is known
+
+
+class NativeCall:
+    """Settings come from the keywords, else the generation config, else the model's config."""
+
+    def __init__(self, model: PretrainedModel, kwargs: Mapping[str, Any]) -> None:
+        self._model = model
+        self._keywords = dict(kwargs)
+        self._config = _generation_config(model, self._keywords.pop("generation_config", None))
+        for name, reason in _REFUSED.items():
+            if _asks_for_something(value := self._take(name)):
+                raise ValueError(
+                    f"{name}={kinds.show(value)} needs use_fast=False, because {reason}"
+                )
+        for name in _WITHOUT_EFFECT:
+            self._take(name)
+        ignore_library("decoding_lib", self._take("decoding_lib"))
+        self.use_fp16_decoding = self._take("use_fp16_decoding")
+        self._drop_prompt = kinds.SWITCH.check("trunc_input", self._take("trunc_input"))
+        self._bos, self._pad = map(self._token, ("bos_token_id", "pad_token_id"))
+
+    def _take(self, name: str) -> Any:
+        return self._keywords.pop(name, getattr(self._config, name, None))
+
+    def _take_or_models(self, name: str) -> Any:
+        value = self._take(name)
+        return getattr(self._model.config, name) if value is None else value
+
+    def _token(self, name: str) -> int | None:
+        value = self._take_or_models(name)
+        return None if value is None else int(kinds.INTEGER.check(name, value))
+
+    def run(self, fused: FusedModel) -> tuple[Tensor, Tensor]:
+        """`(ids, scores)`: int64 [B * R, T] with the pad id after a row's end, and [B * R, 1]."""
+        kind = fused.spec.kind
+        prompt = self._inputs(kind)
+        defaults = self._options(kind, prompt)
+        layout = {
+            "pad_token_id": self._pad,
+            "bos_token_id": self._bos,
+            "padding_side": "left" if kind == "prefix_lm" else "right",
+            "fill_token_id": _END,
+            "time_major": False,
+        }
+        request = Request(self._keywords, defaults, layout)
+        unknown = getattr(self._model.config, "unk_token_id", None)
+        options, layout, inputs = prepare(fused, request, unknown)
+        _follow_native(options)
+        if kind == "prefix_lm":
+            inputs["attention_mask"] = self._mask_of_pairs(inputs, options)
+
+        try:
+            ids, scores = fused(options, layout, **inputs)
+            ids = _pad_ends(ids.numpy().astype(np.int64), self._pad, options)
+        except ValueError as error:
+            message = str(error)
+            for old in _OLD_NAMES.keys() & defaults.keys():  # the names that the user typed
+                message = message.replace(_OLD_NAMES[old], old)
+            raise ValueError(message) from None
+        if not self._drop_prompt:
+            if kind == "encoder_decoder":
+                start = np.full((len(ids), 1), options["decoder_start_token_id"])
+            else:
+                start = np.repeat(prompt.numpy(), options["num_return_sequences"], axis=0)
+            ids = np.concatenate([start, ids], axis=1)
+        dtype = "float32" if options["task"] == "beam" else paddle.get_default_dtype()
+        return paddle.to_tensor(ids, "int64"), paddle.to_tensor(scores.numpy()[:, None], dtype)
+
+    def _inputs(self, kind: str) -> Tensor:
+        """Leaves in the keywords the tensors that the model itself reads. Returns the prompt."""
+        keywords, family = self._keywords, self._model.config.model_type
+        states = keywords.get("encoder_output")
+        if states is not None and not isinstance(states, (*TENSOR_TYPES, np.ndarray)):
+            keywords["encoder_output"] = states[0]  # a tuple or ModelOutput from the encoder
+        if keywords.get("input_ids") is None and states is None:
+            keywords["input_ids"] = self._model.prepare_input_ids_for_generation(self._bos)
+        if kind != "prefix_lm":
+            # Tokenizers add these for every model, and native `generate` lets them pass.
+            types = keywords.pop("token_type_ids", None)
+            if types is not None and family in _TYPES_AS_WORDS:
+                raise ValueError(
+                    f"token_type_ids needs use_fast=False, because {type(self._model).__name__} "
+                    "would add them to the input as words; if that is not meant, leave them out"
+                )
+            if family not in _READS_POSITION_IDS:
+                keywords.pop("position_ids", None)
+        keywords["input_ids"] = as_tensor("input_ids", keywords.get("input_ids"))
+        return keywords["input_ids"]
+
+    def _options(self, kind: str, prompt: Tensor) -> dict[str, Any]:
+        """Moves the options that native `generate` reads out of the keywords."""
+        options = {name: self._take(name) for name in _OPTIONS}
+        options |= {name: self._take_or_models(name) for name in _OPTIONS_OF_THE_MODEL}
+        for (old, new), unset in zip(_OLD_NAMES.items(), (DEFAULT_MAX_NEW_TOKENS, 0)):
+            old_value, new_value = self._take(old), self._take(new)
+            if old_value and new_value in (unset, None):
+                options[old] = old_value
+            else:
+                options[new] = unset if new_value is None else new_value
+
+        strategy, sample = options["decode_strategy"], self._keywords.pop("do_sample", None)
+        if sample is not None and sample != (strategy == "sampling"):
+            raise ValueError(
+                f"do_sample={kinds.show(sample)} would be ignored: PaddleNLP goes by "
+                f"decode_strategy, which is {strategy!r}; pass decode_strategy instead"
+            )
+        if kind != "encoder_decoder":
+            del options["decoder_start_token_id"]
+            if prompt is not None and prompt.shape[1:] != [1]:
+                del options["forced_bos_token_id"]  # native forces only a sequence's second token
+        elif options["decoder_start_token_id"] is None:
+            options["decoder_start_token_id"] = self._bos
+        return options | {"beam_rule": "paddlenlp"}
+
+    def _mask_of_pairs(self, inputs: Mapping[str, Any], options: Mapping[str, Any]) -> Tensor:
+        """Unless a prefix LM's mask says otherwise, even the prompt's last token is seen by all."""
+        ids = inputs["input_ids"]
+        mask = as_tensor("attention_mask", inputs["attention_mask"])
+        if ids is None or ids.ndim != 2 or 0 in ids.shape:
+            return mask  # the engine says what is wrong
+        if mask is None:
+            lengths = as_tensor("seq_len", inputs["seq_len"])
+            if lengths is not None:
+                real = np.arange(ids.shape[1])[::-1] < lengths.numpy().reshape(-1, 1)
+            else:
+                real = (ids.numpy() != self._pad) | (self._pad in options.get("eos_token_id", ()))
+                real = (real.cumsum(1) > 0) & (real[:, ::-1].cumsum(1)[:, ::-1] > 0)
+            mask = paddle.to_tensor(real[:, None, None])
+        return mask.tile([1, 1, ids.shape[1], 1]) if mask.shape[1:3] == [1, 1] else mask
+
+
+def _generation_config(model: PretrainedModel, given: object) -> GenerationConfig:
+    if given is not None and not isinstance(given, GenerationConfig):
+        raise TypeError(f"generation_config is {kinds.show(given)}; it must be a GenerationConfig")
+    if given is not None:
+        return given
+    own = model.generation_config
+    if own is None or own._from_model_config:
+        return GenerationConfig.from_model_config(model.config)
+    return own
+
+
+def _asks_for_something(value: Any) -> bool:
+    value = getattr(value, "_processors", value)  # a LogitsProcessorList has no length
+    return bool(value) if isinstance(value, bool | list | dict) else value is not None
+
+
+def _follow_native(options: dict[str, Any]) -> None:
+    """Where the engine's options and PaddleNLP's share a name and not a meaning."""
+    options["return_scores"] = True
+    options.setdefault("num_return_sequences", 1)
+    if options["task"] == "beam":
+        options["early_stopping"] = bool(options.get("early_stopping"))  # "never" is true there
+        if options.get("num_beam_groups", 1) > 1 and options.get("diversity_rate", 0) < 0:
+            options["diversity_rate"] = 0
+    else:
+        options["score_rule"] = "paddlenlp"
+    if options["task"] == "sample":
+        options["top_p_of_whole_mass"] = True
+        if options.get("top_p") == 0:  # no mass at all keeps the likeliest token alone
+            options["top_k"] = 1
+    if options["max_new_tokens"] == 1 and "forced_eos_token_id" in options:
+        options.pop("forced_bos_token_id", None)
+    # A limit past the position table is harmless while every row ends in time. A forced end token
+    # would hide that one did not.
+    options["clamp_to_positions"] = (
+        bool(options.get("eos_token_id")) and "forced_eos_token_id" not in options
+    )
+
+
+def _pad_ends(
+    ids: NDArray[np.int64], pad: int | None, options: Mapping[str, Any]
+) -> NDArray[np.int64]:
+    ends, limit = options.get("eos_token_id") or [], options["max_new_tokens"]
+    lengths = (ids != _END).sum(axis=1)
+    cut = (lengths < limit) & ~np.isin(ids, ends).any(axis=1)
+    if options["clamp_to_positions"] and cut.any():
+        raise ValueError(
+            f"max_new_tokens is {limit}, but result {cut.argmax()} had not ended when "
+            f"it filled the model's position table; lower the limit to {lengths[cut].min()}, "
+            "or shorten the prompt"
+        )
+    if ends:
+        ids[ids == _END] = ends[0] if pad is None else pad
+    return ids

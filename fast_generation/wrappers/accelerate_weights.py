@@ -1,0 +1,75 @@
+"""Packed weights that follow a live Paddle layer, which may be trained or reloaded at any time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import paddle
+
+from fast_generation import engine
+from fast_generation.paddle_op import FusedModel
+from fast_generation.spec import PackedModel
+
+Layer = Any
+
+
+@dataclass
+class LiveWeights:
+    """Holds no reference to its layer, and a copy of it packs anew on first use."""
+
+    pack: Callable[[Layer, str], PackedModel]
+    precision: str | None = None
+    """What the user asked for; None follows the layer's dtype."""
+    threads: int | None = None
+    frozen: bool = False
+    _packed: tuple[FusedModel, object] | None = field(default=None, init=False, repr=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LiveWeights, (self.pack, self.precision, self.threads, self.frozen)
+
+    def current(self, layer: Layer, precision: str) -> FusedModel:
+        """The engine's form of `layer` as it is now; if frozen, as it was when it was packed."""
+        fused, packed_from = self._packed or (None, None)
+        if fused is not None and fused.precision != precision:
+            fused = None
+        if fused is not None and self.frozen:
+            return fused
+        fingerprint = _fingerprint(layer)
+        if fused is None or fingerprint != packed_from:
+            fused = FusedModel(self.pack(layer, precision), self.threads)
+            self._packed = fused, fingerprint
+        return fused
+
+
+def _fingerprint(layer: Layer) -> object:
+    """Changes with any weight. `set_value` and optimisers leave no mark but the bytes."""
+    layout = []
+    distinct: dict[tuple[int, int], tuple[int, paddle.Tensor]] = {}  # tied weights are read once
+    for name, tensor in layer.state_dict().items():
+        if not tensor._is_initialized():
+            raise ValueError(
+                f"the weight {name} holds no data (take_weights=True frees it); "
+                "build or load the model again"
+            )
+        host = tensor.cpu().contiguous()  # `distinct` keeps it alive, if it is a copy
+        span = host.data_ptr(), host._numel() * host.element_size()
+        index, _ = distinct.setdefault(span, (len(distinct), host))
+        layout.append((name, tensor.shape, tensor.dtype, index))
+    return layout, engine.checksum(list(distinct))
+
+
+def own_code(layer: Layer, methods: tuple[str, ...]) -> str | None:
+    """Describes the first piece of a user's Python in `layer`, which the engine cannot run."""
+    for name in methods:
+        # The class is asked too, because Paddle's tools and ours set methods on the instance.
+        for method in (getattr(type(layer), name), vars(layer).get(name)):
+            module = getattr(getattr(method, "func", method), "__module__", None) or ""
+            library = module.partition(".")[0] in ("paddle", "paddlenlp", "fast_generation")
+            if method is not None and not library:
+                return f"{type(layer).__name__} has its own {name}()"
+    for path, part in layer.named_sublayers(include_self=True):
+        if part._forward_pre_hooks or part._forward_post_hooks:
+            return f"{path or type(layer).__name__} has a forward hook"
+    return None
