@@ -32,7 +32,7 @@ class BeamSearch final : public Search {
       : Search(std::move(constraints)),
         rule_(*options().rule),
         width_(options().num_beams / options().num_beam_groups),
-        considered_(width_ * (1 + std::max(1, int(options().end_tokens.size())))) {
+        considered_(width_ * candidates_per_beam()) {
     for (int group = 0; group < options().num_beam_groups; ++group) {
       beams_.push_back({{}, 0, 0, group});
     }
@@ -62,6 +62,12 @@ class BeamSearch final : public Search {
   }
 
  private:
+  int candidates_per_beam() const {
+    if (rule_.ending == Ending::kKeepsItsBeam || rule_.ending == Ending::kEmptiesItsBeam) return 1;
+    if (rule_.ending == Ending::kInTopOfTwice) return 2;
+    return 1 + std::max(1, int(options().end_tokens.size()));
+  }
+
   void list_rows() {
     for (const Beam& beam : beams_) rows_.push_back({&beam.tokens, beam.parent});
   }
@@ -72,13 +78,14 @@ class BeamSearch final : public Search {
     return float(sum / penalty.at(length, options().length_penalty));
   }
 
-  // Keeps the best K, best first; of equals, the earlier.
+  // Keeps the best K, or as many as are to be returned, best first; of equals, the earlier.
   void finish(Hypothesis hypothesis) {
     ++ever_finished_;
     const auto worse = [&](const Hypothesis& other) { return other.score < hypothesis.score; };
     finished_.insert(std::find_if(finished_.begin(), finished_.end(), worse),
                      std::move(hypothesis));
-    if (int(finished_.size()) > options().num_beams) finished_.pop_back();
+    const int room = std::max(options().num_beams, options().num_return_sequences);
+    if (int(finished_.size()) > room) finished_.pop_back();
   }
 
   // A group's best extensions, in the order in which they are walked. `chosen` holds the beams
@@ -114,9 +121,7 @@ class BeamSearch final : public Search {
                        [=](const Extension& a, const Extension& b) { return a.*key > b.*key; });
     };
     sort_by(&Extension::rank);
-    const bool refills =
-        rule_.ending != Ending::kKeepsItsBeam && rule_.ending != Ending::kEmptiesItsBeam;
-    extensions.resize(std::min<size_t>(extensions.size(), refills ? considered_ : width_));
+    extensions.resize(std::min<size_t>(extensions.size(), considered_));
     if (!options().deterministic) sort_by(&Extension::sum);
     return extensions;
   }
@@ -126,6 +131,9 @@ class BeamSearch final : public Search {
     std::vector<Hypothesis> pool;
     if (rule_.ending == Ending::kKeepsItsBeam) pool.swap(finished_);
     const bool all_end = at_limit() && rule_.leftovers == Leftovers::kEndAtLimit;
+    const int prefix = int(constraints_.prefix.size());
+    const bool only_best_ends =
+        rule_.ending == Ending::kInTopOfTwice && prefix > 0 && length_ == prefix + 1;
     int alive = 0;
     for (int place = 0; place < int(extensions.size()); ++place) {
       const Extension& extension = extensions[place];
@@ -138,13 +146,15 @@ class BeamSearch final : public Search {
         longer.push_back(extension.token);
         return longer;
       };
-      const bool is_end = options().is_end(extension.token);
-      if (is_end || all_end) {
+      const bool is_end = ends(extension.token);
+      if (is_end && only_best_ends && place > 0) {
+        ++alive;
+      } else if (is_end || all_end) {
         const bool anywhere =
             rule_.ending == Ending::kAnywhere || rule_.ending == Ending::kUntilFull;
         if (anywhere || place < width_) {
           finish({tokens(), score(extension.sum, length_, rule_.penalty),
-                  is_end ? Finish::kStop : Finish::kLength});
+                  finish_after(extension.token)});
         }
       } else if (alive++ < width_) {
         next.push_back({tokens(), extension.sum, extension.parent, group});
@@ -154,20 +164,19 @@ class BeamSearch final : public Search {
     }
   }
 
-  template <class Iterator>
-  static float best_sum(Iterator begin, Iterator end) {
+  template <class Item>
+  static float best_sum(const std::vector<Item>& items) {
     float best = -INFINITY;
-    for (; begin != end; ++begin) best = std::max(best, begin->sum);
+    for (const Item& item : items) best = std::max(best, item.sum);
     return best;
   }
 
-  bool stops(const std::vector<Extension>& extensions, float best_alive) const {
+  bool stops(const std::vector<Extension>& extensions, const std::vector<Beam>& alive) const {
     if (finished_.empty() || extensions.empty()) return false;
     const Options& options = this->options();
     const bool full = int(finished_.size()) == options.num_beams;
     if (full && options.early_stopping == EarlyStopping::kOn) return true;
-    const bool top_ended = options.is_end(extensions[0].token);
-    const float worst = finished_.back().score;
+    const float worst = finished_.back().score, best_alive = best_sum(alive);
     const int limit = constraints_.max_new_tokens;
     const bool hopeful =
         options.early_stopping == EarlyStopping::kNever && options.length_penalty > 0;
@@ -178,7 +187,7 @@ class BeamSearch final : public Search {
       case Stop::kAllEnded:
         return false;
       case Stop::kTopEnded:
-        return top_ended;
+        return top_has_ended_;
       case Stop::kBeatsAliveAtLimit:
         return worst > score(best_alive, limit, rule_.penalty);
       case Stop::kBeatsAlive:
@@ -186,25 +195,28 @@ class BeamSearch final : public Search {
       case Stop::kMatchesAlive:
         return full && worst >= bound(best_alive);
       case Stop::kMatchesBestCandidate:
-        return full && worst >= bound(best_sum(extensions.begin(), extensions.end()));
+        return full && worst >= bound(best_sum(extensions));
       case Stop::kEnoughFinished:
-        return ever_finished_ >= std::lround(options.num_beams * options.patience) ||
-               (options.length_penalty == 0 && top_ended &&
-                ever_finished_ >= options.num_return_sequences);
+        if (options.length_penalty != 0) return ever_finished_ >= options.enough_finished();
+        return top_has_ended_ && ever_finished_ >= options.num_return_sequences;
     }
     return false;
   }
 
   void settle_leftovers(bool stopped) {
-    const bool fill = rule_.leftovers == Leftovers::kFillEmptySlots;
+    const bool fill = !options().consider_end || rule_.leftovers == Leftovers::kFillEmptySlots ||
+                      rule_.leftovers == Leftovers::kEndAtLimit;
     const bool compete =
         at_limit() && !(stopped && rule_.leftovers == Leftovers::kCompeteUnlessDone);
     if (!options().consider_end && !beams_.empty()) finished_.clear();
-    for (const Beam& beam : beams_) {
-      Hypothesis leftover{beam.tokens, score(beam.sum, length_, rule_.leftover_penalty),
+    std::vector<Beam> leftovers = beams_;
+    std::stable_sort(leftovers.begin(), leftovers.end(),
+                     [](const Beam& a, const Beam& b) { return a.sum > b.sum; });
+    for (Beam& beam : leftovers) {
+      Hypothesis leftover{std::move(beam.tokens), score(beam.sum, length_, rule_.leftover_penalty),
                           Finish::kLength};
-      if (fill || !options().consider_end) {
-        if (int(finished_.size()) < options().num_beams) finished_.push_back(std::move(leftover));
+      if (fill) {
+        finished_.push_back(std::move(leftover));
       } else if (compete) {
         finish(std::move(leftover));
       }
@@ -215,13 +227,20 @@ class BeamSearch final : public Search {
   void extend(const Query* answers, bool forced) override {
     const std::vector<Beam> nobody;
     std::vector<Beam> next;
+    std::vector<Extension> leaders;  // each group's first
+    // PaddleNLP tests after each group, and may leave the later ones out of the last step.
+    const bool tests_each_group = rule_.stop == Stop::kMatchesBestCandidate;
     bool stopped = false;
     for (int group = 0; group < options().num_beam_groups && !stopped; ++group) {
       const std::vector<Extension> extensions = rank(group, answers, forced ? nobody : next);
-      const size_t before = next.size();
       walk(extensions, group, next);
-      stopped = stops(extensions, best_sum(next.begin() + before, next.end()));
+      if (!extensions.empty()) leaders.push_back(extensions[0]);
+      stopped = tests_each_group && stops(extensions, next);
     }
+    const float top = best_sum(leaders);
+    for (const Extension& leader : leaders)
+      top_has_ended_ |= leader.sum == top && ends(leader.token);
+    if (!tests_each_group) stopped = stops(leaders, next);
     beams_ = std::move(next);
     rows_.clear();
     if (stopped || at_limit() || beams_.empty()) return settle_leftovers(stopped);
@@ -230,10 +249,11 @@ class BeamSearch final : public Search {
 
   const BeamRule& rule_;
   const int width_;       // beams per group
-  const int considered_;  // candidates per group and step: enough to fill it whatever ends
+  const int considered_;  // candidates per group and step
   std::vector<Beam> beams_;
   std::vector<Hypothesis> finished_;
   int ever_finished_ = 0;
+  bool top_has_ended_ = false;  // in some step, the best candidate had an end token
 };
 
 }  // namespace

@@ -19,13 +19,15 @@ void Constraints::edit(const Tokens& generated, Query& query) const {
 
   const size_t n = options.no_repeat_ngram_size;
   if (n == 0 && options.bad_sequences.empty() && options.repetition_penalty == 1) return;
-  Tokens history = context;
+  const BeamRule::History view = options.rule->history;
+  Tokens history = view == BeamRule::History::kNewTokens ? Tokens() : context;
   history.insert(history.end(), generated.begin(), generated.end());
   const auto ends_with = [&](const int32_t* tokens, size_t count) {
     return count <= history.size() && std::equal(tokens, tokens + count, history.end() - count);
   };
-  for (size_t i = 0; n > 0 && i + n <= history.size(); ++i) {
-    if (ends_with(&history[i], n - 1)) ban(history[i + n - 1]);
+  const size_t first_last = view == BeamRule::History::kNewNgramsOnly ? context.size() : 0;
+  for (size_t last = std::max(first_last, n - 1); n > 0 && last < history.size(); ++last) {
+    if (ends_with(&history[last - (n - 1)], n - 1)) ban(history[last]);
   }
   for (const Tokens& sequence : options.bad_sequences) {
     if (ends_with(sequence.data(), sequence.size() - 1)) ban(sequence.back());

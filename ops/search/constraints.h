@@ -10,6 +10,11 @@ struct Constraints {
   // The token that must follow `generated` new ones, or -1.
   int32_t forced(int generated) const;
 
+  // Whether `token` ends a sequence as its new token number `length`. In a prefix, none does.
+  bool ends(int32_t token, int length) const {
+    return length > int(prefix.size()) && options.is_end(token);
+  }
+
   // Sets the query's bans and penalties. The work does not grow with the vocabulary.
   void edit(const Tokens& generated, Query& query) const;
 
@@ -18,6 +23,7 @@ struct Constraints {
   Tokens prefix;
   int max_new_tokens, min_new_tokens;
   uint64_t seed;
+  int new_in_context = 0;  // when this search continues another's output; for messages
 };
 
 }  // namespace fg

@@ -82,19 +82,16 @@ void read_beams(Fields& fields, Options& options) {
   options.rule = &beam_rules()[fields.choice("beam_rule", names, 0)];
   options.num_beams = fields.integer("num_beams", 1, kMaxBeams, 1);
   options.num_beam_groups = fields.integer("num_beam_groups", 1, kMaxBeams, 1);
-  options.length_penalty = fields.real("length_penalty", -32, 32, 1);
+  options.length_penalty = fields.real("length_penalty", -32, 32, 0);
   options.patience = fields.real("patience", 1e-6, 64, 1);
   options.diversity_rate = std::abs(float(fields.real("diversity_rate", -1e6, 1e6, 0)));
   options.early_stopping = read_early_stopping(fields);
-  options.consider_end = fields.flag("consider_end", true);
-  options.deterministic = fields.flag("deterministic", true);
-  if (options.task != Task::kBeam) return;
+  options.consider_end = fields.flag("consider_end", !options.rule->draws);
+  options.deterministic = fields.flag("deterministic", !options.rule->draws);
+}
 
+void check_beams(const Options& options) {
   const BeamRule& rule = *options.rule;
-  if (options.num_return_sequences > options.num_beams) {
-    refuse("num_return_sequences is ", options.num_return_sequences,
-           "; beam search returns at most num_beams, which is ", options.num_beams);
-  }
   if (options.num_beams % options.num_beam_groups != 0) {
     refuse("num_beam_groups is ", options.num_beam_groups, "; it must divide num_beams, which is ",
            options.num_beams);
@@ -103,13 +100,27 @@ void read_beams(Fields& fields, Options& options) {
     refuse("num_beam_groups is ", options.num_beam_groups, ", but beam_rule '", rule.name,
            "' has no groups; use 1, or beam_rule 'paddlenlp'");
   }
-  if (options.early_stopping == EarlyStopping::kOn && !rule.has_early_stopping) {
-    refuse("early_stopping is True, but beam_rule '", rule.name,
+  if (options.early_stopping != EarlyStopping::kOff && !rule.has_early_stopping) {
+    refuse("early_stopping is ", options.early_stopping == EarlyStopping::kOn ? "True" : "'never'",
+           ", but beam_rule '", rule.name,
            "' has a stop test of its own; use False, or another rule");
+  }
+  if (!rule.draws && !(options.consider_end && options.deterministic)) {
+    refuse(options.consider_end ? "deterministic" : "consider_end", " is False, which beam_rule '",
+           rule.name, "' cannot do; leave it out, or use beam_rule 'glm'");
   }
   if (options.patience != 1 && rule.stop != BeamRule::Stop::kEnoughFinished) {
     refuse("patience is ", options.patience, ", but beam_rule '", rule.name,
            "' has none; use 1, or beam_rule 'ctranslate2'");
+  }
+  if (options.task == Task::kBeam && options.num_return_sequences > options.enough_finished()) {
+    refuse("num_return_sequences is ", options.num_return_sequences,
+           "; beam search returns at most num_beams", options.patience == 1 ? "" : " * patience",
+           ", which is ", options.enough_finished());
+  }
+  if (options.rows() > kMaxSequences) {
+    refuse("num_return_sequences is ", options.num_return_sequences, " alternatives of ",
+           options.num_beams, " beams each; their product must be at most ", kMaxSequences);
   }
 }
 
@@ -125,7 +136,14 @@ Options Options::parse(const Json& json, int vocabulary) {
   read_sampling(fields, options);
   read_beams(fields, options);
   fields.refuse_unread();
+  const bool completes_by_beams = options.task == Task::kAlternatives && options.num_beams > 1;
+  if (options.task == Task::kBeam || completes_by_beams) check_beams(options);
   return options;
+}
+
+int Options::rows() const {
+  if (task == Task::kBeam) return num_beams;
+  return num_return_sequences * (task == Task::kAlternatives ? num_beams : 1);
 }
 
 bool Options::is_end(int32_t token) const {

@@ -1,6 +1,7 @@
 // A job's options, checked. docs/architecture.md describes each.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <vector>
 
@@ -26,7 +27,9 @@ struct Options {
   bool generates() const { return task <= Task::kAlternatives; }
   bool is_end(int32_t token) const;
   // The most hypotheses that one input has alive at a time.
-  int rows() const { return task == Task::kBeam ? num_beams : num_return_sequences; }
+  int rows() const;
+  // How many finished hypotheses end a search under the rule that has `patience`.
+  int enough_finished() const { return int(std::lround(num_beams * patience)); }
 
   Task task;
   int vocabulary;

@@ -1,7 +1,4 @@
-// Greedy search, sampling and alternatives: sequences that grow independently of each other.
-
-#include <algorithm>
-#include <cmath>
+// Greedy search and sampling: sequences that grow independently of each other.
 
 #include "common/random.h"
 #include "search/search.h"
@@ -12,16 +9,14 @@ namespace {
 class Sampler final : public Search {
  public:
   explicit Sampler(Constraints constraints)
-      : Search(std::move(constraints)), branching_(options().task == Task::kAlternatives) {
-    sequences_.resize(branching_ ? 1 : options().num_return_sequences);
+      : Search(std::move(constraints)), sequences_(options().num_return_sequences) {
     for (int i = 0; i < int(sequences_.size()); ++i) keep(i, 0);
   }
 
   void ask(int row, Query& query) const override {
     const Options& options = this->options();
     constraints_.edit(*rows_[row].tokens, query);
-    query.want_log_probs = branching_ || (options.return_scores && !scores_logits());
-    if (branching_) query.count = std::min(options.num_return_sequences, options.vocabulary);
+    query.want_log_probs = options.return_scores && !scores_logits();
     if (options.task != Task::kSample) return;
     if (options.score_rule == ScoreRule::kSum) query.log_prob_temperature = options.temperature;
     if (options.top_k == 1) return;
@@ -68,42 +63,23 @@ class Sampler final : public Search {
       sequence.log_probs.push_back(scores_logits() ? choice.logit : choice.log_prob);
       sequence.score += sequence.log_probs.back();
     }
-    if (options().is_end(choice.token)) {
-      sequence.finish = Finish::kStop;
-    } else if (at_limit()) {
-      sequence.finish = Finish::kLength;
-    } else {
-      keep(index, parent);
-    }
+    sequence.finish = finish_after(choice.token);
+    if (sequence.finish == Finish::kNone) keep(index, parent);
   }
 
-  // The best token always stays, so that there is a result.
-  void branch(const std::vector<Candidate>& choices) {
-    size_t count = 1;
-    while (count < choices.size() &&
-           std::exp(choices[count].log_prob) >= options().min_alternative_probability) {
-      ++count;
-    }
-    sequences_.resize(count, Hypothesis(sequences_[0]));
-    for (size_t i = 0; i < count; ++i) append(int(i), 0, choices[i]);
-    branching_ = false;
-  }
-
-  void extend(const Query* answers, bool forced) override {
+  void extend(const Query* answers, bool /*forced*/) override {
     std::vector<int> before;
     before.swap(live_);
     rows_.clear();
     for (int row = 0; row < int(before.size()); ++row) {
       const std::vector<Candidate>& choices = answers[row].candidates;
       if (choices.empty()) refuse_dead_end();
-      if (branching_ && !forced) return branch(choices);
       append(before[row], row, choices[0]);
     }
   }
 
   std::vector<Hypothesis> sequences_;
   std::vector<int> live_;  // each row's sequence
-  bool branching_;         // the next free choice gives one sequence per likely token
 };
 
 }  // namespace

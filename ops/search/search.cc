@@ -5,7 +5,10 @@
 namespace fg {
 
 std::unique_ptr<Search> Search::start(Constraints constraints) {
-  const auto make = constraints.options.task == Task::kBeam ? make_beam_search : make_sampler;
+  const Task task = constraints.options.task;
+  const auto make = task == Task::kBeam           ? make_beam_search
+                    : task == Task::kAlternatives ? make_alternatives
+                                                  : make_sampler;
   std::unique_ptr<Search> search = make(std::move(constraints));
   search->take_forced_tokens();
   return search;
@@ -29,7 +32,7 @@ void Search::take_forced_tokens() {
 }
 
 void Search::refuse_dead_end() const {
-  refuse("every token is banned at new token ", length_,
+  refuse("every token is banned at new token ", constraints_.new_in_context + length_,
          "; relax suppress_tokens, bad_words_ids, invalid_slices, no_repeat_ngram_size or "
          "min_new_tokens");
 }

@@ -54,6 +54,11 @@ class Search {
   [[noreturn]] void refuse_dead_end() const;
   const Options& options() const { return constraints_.options; }
   bool at_limit() const { return length_ == constraints_.max_new_tokens; }
+  bool ends(int32_t token) const { return constraints_.ends(token, length_); }
+  // What choosing `token` in this step does to a sequence.
+  Finish finish_after(int32_t token) const {
+    return ends(token) ? Finish::kStop : at_limit() ? Finish::kLength : Finish::kNone;
+  }
 
   const Constraints constraints_;
   std::vector<Row> rows_;
@@ -65,5 +70,6 @@ class Search {
 
 std::unique_ptr<Search> make_sampler(Constraints constraints);
 std::unique_ptr<Search> make_beam_search(Constraints constraints);
+std::unique_ptr<Search> make_alternatives(Constraints constraints);
 
 }  // namespace fg

@@ -4,6 +4,7 @@ K is the number of beams, M the most new tokens, t the step (from 1), a the leng
 exponent and s a beam's summed log-probability.
 """
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -29,7 +30,7 @@ class Judge:
 
     def best(self, items, count, key=lambda beam: beam.score):
         ranked = sorted(items, key=key, reverse=True)[: count + 1]
-        for better, worse in zip(ranked, ranked[1:], strict=False):
+        for better, worse in pairwise(ranked):
             self.greater(key(better), key(worse))
         return ranked[:count]
 
@@ -124,6 +125,14 @@ class BeamSearch:
         best = max((beam.score for beam in self.penalised(beams, base)), default=None)
         return best is None or self.judge.greater(self.finished[-1].score, best)
 
+    def horizon(self, t):
+        """The length at which the stop test scores a beam that is still growing."""
+        hopeful = self.problem.early_stopping == "never" and self.problem.length_penalty > 0
+        return self.limit if hopeful else t
+
+    def top_ends(self, leaders):
+        return bool(leaders) and self.ends(self.judge.best(leaders, 1)[0])
+
     def filled_with_alive(self, base):
         spare = self.judge.best(self.alive, self.beams - len(self.finished))
         return self.finished + self.penalised(spare, base)
@@ -155,7 +164,8 @@ class BeamSearch:
             if t == self.limit:
                 self.finish(self.alive, base)
             elif self.full() and (
-                self.problem.early_stopping is True or self.worst_beats(self.alive, base)
+                self.problem.early_stopping is True
+                or self.worst_beats(self.alive, (4 + self.horizon(t)) / 6)
             ):
                 break
         return self.finished
@@ -166,11 +176,10 @@ class BeamSearch:
             for candidates in self.groups(constrain_first=False):
                 self.split(candidates, self.width, base)
                 if self.full() and candidates:
-                    # The best candidate may be the worst finished one; then the two are equal.
-                    best = max(self.penalised(candidates, base), key=lambda beam: beam.score)
-                    if self.problem.early_stopping is True or best == self.finished[-1]:
-                        return self.finished
-                    if self.worst_beats(candidates, base):
+                    bounds = self.penalised(candidates, (4 + self.horizon(t)) / 6)
+                    # The best candidate may itself be the worst finished one.
+                    equal = max(bounds, key=lambda beam: beam.score) == self.finished[-1]
+                    if self.problem.early_stopping is True or equal or self.worst_beats(bounds, 1):
                         return self.finished
         self.finish(self.alive, (5 + self.limit) / 6)
         return self.finished
@@ -182,20 +191,18 @@ class BeamSearch:
                 self.split(candidates, self.width, t)
                 if t == self.limit:
                     self.finish([c for c in candidates[: self.width] if not self.ends(c)], t)
-            horizon = self.limit if stopping == "never" and self.problem.length_penalty > 0 else t
-            if t < self.limit and self.full():
-                if stopping is True or self.worst_beats(self.alive, horizon):
-                    break
+            if self.full() and (stopping is True or self.worst_beats(self.alive, self.horizon(t))):
+                break
         return self.finished
 
     def opennmt(self):
         self.candidate_count = self.width
         for t in self.steps:
-            taken = []
+            leaders = []
             for candidates in self.groups(constrain_first=False):
                 self.split(candidates, self.width, 1)
-                taken += candidates[:1]
-            if t < self.limit and taken and self.ends(self.judge.best(taken, 1)[0]):
+                leaders += candidates[:1]
+            if t < self.limit and self.top_ends(leaders):
                 return self.filled_with_alive(1)
         self.finish(self.alive, 1)
         return self.finished
@@ -222,6 +229,7 @@ class BeamSearch:
         self.room = self.beams * self.limit
         top_has_ended = False
         for t in self.steps:
+            leaders = []
             for candidates in self.groups(constrain_first=True):
                 top, rest = candidates[: self.width], candidates[self.width :]
                 spare = [beam for beam in rest if not self.ends(beam)]
@@ -232,9 +240,10 @@ class BeamSearch:
                 top = [beam for beam in top if beam]
                 ended = [beam for beam in top if self.ends(beam)]
                 self.finish(top if t == self.limit else ended, t)
-                top_has_ended |= bool(top) and self.ends(top[0])
+                leaders += top[:1]
                 self.alive += [beam for beam in top if not self.ends(beam)]
                 self.alive += [beam for beam in spare[: len(ended)] if beam]
+            top_has_ended |= self.top_ends(leaders)
             if problem.length_penalty == 0:
                 if top_has_ended and len(self.finished) >= problem.num_return_sequences:
                     break

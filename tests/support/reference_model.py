@@ -5,7 +5,7 @@ Nothing is cached between tokens, and no size is a multiple of a vector's width.
 
 import math
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -70,6 +70,7 @@ class TinyModel:
             "table", "head.bias", vocabulary, 0.1, 2.2 * np.isin(range(vocabulary), END_TOKENS)
         )
         self.packed = self._packer.finish(spec)
+        self._problem = lru_cache(maxsize=32)(self._problem)  # tests share inputs, and so logits
 
     def logits(self, tokens, memory=None, bidirectional=0):
         """[len(tokens), vocabulary]. The first `bidirectional` tokens all see each other."""
@@ -81,6 +82,9 @@ class TinyModel:
 
     def problem(self, tokens):
         """The arguments of `decode` or `Problem` that say what the model does with `tokens`."""
+        return self._problem(tuple(tokens))
+
+    def _problem(self, tokens):
         memory = self.encode(tokens) if self.spec.encoder else None
         bidirectional = len(tokens) - 1 if self.spec.kind == "prefix_lm" else 0
         last_row = cache(lambda ids: self.logits(ids, memory, bidirectional)[-1])

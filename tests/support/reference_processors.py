@@ -128,9 +128,9 @@ class Problem:
 
     def score_of(self, ids):
         """The score that greedy search or sampling gives `ids`."""
-        sampling = self.task == "sample" and self.temperature > 0
+        sampling = self.task == "sample"
         steps = [(self.allowed_logits(ids[:step]), token) for step, token in enumerate(ids)]
         if self.score_rule == "paddlenlp":
             return np.mean([(log_softmax(row) if sampling else row)[id_] for row, id_ in steps])
-        temperature = self.temperature if sampling else 1.0
+        temperature = self.temperature if sampling and self.temperature else 1.0
         return sum(log_softmax(row / temperature)[token] for row, token in steps)
