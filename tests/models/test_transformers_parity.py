@@ -68,7 +68,7 @@ _VARIANTS = {
     "opt-gelu": ({"activation_function": "gelu", **_UNTIED}, {}),
     "opt-unbiased": ({"enable_bias": False}, {"zip": True, "dtype": "float16"}),
     "opt-unnormed": ({"_remove_final_layer_norm": True}, {}),
-    "gptj-wide": ({"rotary_dim": 8, "layer_norm_epsilon": 0.01, "n_inner": 40, **_TIED}, {}),
+    "gptj-wide": ({"rotary_dim": 8, "layer_norm_epsilon": 0.001, "n_inner": 40, **_TIED}, {}),
     "codegen-wide": ({"n_embd": 64, "n_head": 8, "rotary_dim": 6}, {"zip": True}),
     "llama-tied": ({"rms_norm_eps": 0.01, **_TIED}, {"dtype": "bfloat16", "shard": "10KB"}),
     "llama-biased": ({"attention_bias": True}, {"zip": True, "dtype": "bfloat16"}),

@@ -87,9 +87,9 @@ _SWITCHES = {
     "gpt-post": {"normalize_before": False, "scale_qk_coeff": 2.0},
     "opt-post": {"normalize_before": False, "hidden_act": "gelu"},
     "opt-projected": {"word_embed_proj_dim": 24},
-    "gptj-whole-rotary": {"rotary_dim": None, "n_inner": FFN, "layer_norm_epsilon": 0.01},
+    "gptj-whole-rotary": {"rotary_dim": None, "n_inner": FFN, "layer_norm_epsilon": 0.001},
     "codegen-wide": {
-        "layer_norm_epsilon": 0.01,
+        "layer_norm_epsilon": 0.001,
         "n_head": 8,
         "n_embd": 64,
         "rotary_dim": 6,
