@@ -5,12 +5,12 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 PINS := $(wildcard requirements/python$(shell $(PYTHON) -c \
 	'import sysconfig; print(sysconfig.get_python_version())').txt)
-INSTALL := -m pip install --no-compile $(addprefix -c ,$(PINS))
+INSTALL := -m pip install --quiet --no-compile $(addprefix -c ,$(PINS))
 SITE = $$($(1)/bin/python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
 
 CPP_FILES = $(shell find ops benchmarks -name '*.cc' -o -name '*.h')
-PADDLE_TESTS = $(shell grep -rli paddle tests --include='test_*.py')
-PADDLE2_TESTS = $(shell grep -rlE 'paddle_op|load_op|to_static' tests --include='test_*.py')
+PADDLE_TESTS = tests/accelerate tests/models tests/wrappers
+PADDLE2_TESTS = $(addprefix tests/wrappers/,test_native.py test_paddle_op.py test_static.py)
 
 .PHONY: build demo test test-full test-versions test-cpp lint format benchmark environments clean
 .NOTPARALLEL:
@@ -63,6 +63,7 @@ benchmark: build .venv-peers/.ready
 environments: .venv/.ready .venv-peers/.ready .venv-nlp3/.ready .venv-paddle2/.ready
 
 .venv/.ready: pyproject.toml requirements/dev.txt $(PINS)
+	@echo "Setting up .venv and compiling the engine. This takes a few minutes, once."
 	test -d .venv || $(PYTHON) -m venv .venv
 	.venv/bin/python $(INSTALL) --no-deps -r requirements/dev.txt
 	.venv/bin/python $(INSTALL) --no-build-isolation -r requirements/dev.txt -e '.[dev]'

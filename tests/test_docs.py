@@ -12,8 +12,11 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^```python\n(?!# doc: skip)(.*?)^```", re.DOTALL | re.MULTILINE)
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-EXAMPLES = sorted(ROOT.glob("examples/[!_]*.py"))
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("export/*.md")])
+EXAMPLES = [
+    pytest.param(path, id=path.name, marks=[pytest.mark.full] * ("GB download" in path.read_text()))
+    for path in sorted(ROOT.glob("examples/*.py"))
+]
 
 
 def script_of(page):
@@ -52,7 +55,7 @@ def test_page_runs(page, tmp_path):
     run_page(page.read_text(), tmp_path)
 
 
-@pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.name)
+@pytest.mark.parametrize("example", EXAMPLES)
 def test_example_runs(example, tmp_path):
     run(example, tmp_path)
 

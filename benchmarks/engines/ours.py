@@ -14,7 +14,7 @@ class Generator:
         self._generator = load(model, threads=threads, **loading)
 
     def info(self) -> tuple[float, dict[str, int]]:
-        return 0, {"weight_bytes": self._generator.info.weight_bytes}
+        return 0, {"weight_bytes": self._generator.info["weight_bytes"]}
 
     def generate(self, rows: Batch, search: Search, **options: Any) -> tuple[float, Batch]:
         seconds, results = timed(self._generator.generate, rows, **search.options(), **options)
