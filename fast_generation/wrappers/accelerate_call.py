@@ -234,13 +234,13 @@ def _pad_ends(
 ) -> NDArray[np.int64]:
     ends, limit = options.get("eos_token_id") or [], options["max_new_tokens"]
     lengths = (ids != _END).sum(axis=1)
-    cut = (lengths < limit) & ~np.isin(ids, ends).any(axis=1)
+    # A result is empty only if forced tokens left fewer sequences than were asked for.
+    cut = (lengths > 0) & (lengths < limit) & ~np.isin(ids, ends).any(axis=1)
     if options["clamp_to_positions"] and cut.any():
         raise ValueError(
             f"max_new_tokens is {limit}, but result {cut.argmax()} had not ended when "
             f"it filled the model's position table; lower the limit to {lengths[cut].min()}, "
             "or shorten the prompt"
         )
-    if ends:
-        ids[ids == _END] = ends[0] if pad is None else pad
+    ids[ids == _END] = next(iter(ends), 0) if pad is None else pad
     return ids

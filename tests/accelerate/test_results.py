@@ -108,10 +108,8 @@ def test_positions_and_types_count_where_they_count_natively(name, engine_calls)
 def test_a_given_encoder_output_is_used(name, engine_calls):
     model, ids = accelerated(name), batch(name)["input_ids"]
     other = paddle.where(ids == tiny.PAD, ids, paddle.flip(ids, 0) % 50 + tiny.FIRST_WORD)
-    with paddle.no_grad():
-        states = model.get_encoder()(
-            input_ids=other, attention_mask=(ids != tiny.PAD).astype("int64")
-        )
+    mask = (ids != tiny.PAD).astype("int64")
+    states = model.get_encoder()(input_ids=other, attention_mask=mask)
     assert_native(model, engine_calls, input_ids=ids, encoder_output=states, max_length=6)
 
 
@@ -183,3 +181,25 @@ def test_options_that_native_lacks_are_honoured():
     banned = model.generate(**inputs, max_length=1)[0].flatten().tolist()
     ids, _ = model.generate(**inputs, use_fast=True, suppress_tokens=banned)
     assert not np.isin(ids.numpy(), banned).any()
+
+
+def test_results_that_forced_tokens_leave_no_room_for_are_padding():
+    model, inputs = accelerated("t5"), batch("t5") | BEAM | {"forced_bos_token_id": tiny.EOS}
+    ids, scores = model.generate(**inputs, num_return_sequences=2, use_fast=True)
+    assert_same((ids[::2], scores[::2]), model.generate(**inputs))
+    assert (ids[1::2] == tiny.PAD).all()
+    assert np.isneginf(scores.numpy()[1::2]).all()
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("search", SEARCHES)
+@pytest.mark.parametrize(
+    ("checkpoint", "row"),
+    [
+        ("distilbert/distilgpt2", [464, 3139, 286, 4881, 318]),
+        ("google-t5/t5-small", [13959, 1566, 12, 2968, 10, 1804, 1379, 5, 1]),
+    ],
+)
+def test_real_checkpoints(checkpoint, row, search, engine_calls):
+    model = fg.accelerate(fg.load_paddle(checkpoint))
+    assert_native(model, engine_calls, input_ids=padded([row]), **SEARCHES[search], max_length=12)
