@@ -159,7 +159,9 @@ def _values(source: Blueprint, name: str, shape: tuple[int, ...]) -> Array:
     if name not in source.stored:
         return source.computed.get(name, np.zeros(shape))
     stored = source.stored[name]
-    values = source.weights[stored.key].read()
+    tensor = source.weights[stored.key]
+    tensor.release()  # the pages of the tensors before it
+    values = tensor.read()
     values = values.T if stored.transposed else values
     return values if third is None else np.split(values, 3, axis=-1)[third]
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from fast_generation.checkpoints.checkpoint import Checkpoint
 from fast_generation.checkpoints.folder import open_folder
+from fast_generation.checkpoints.hub import hub_folder
 from fast_generation.checkpoints.live import open_model, open_state_dict
 from fast_generation.checkpoints.pdparams import read_pdparams
 
@@ -24,6 +25,4 @@ def open_checkpoint(source: object) -> Checkpoint:
         raise ValueError(f"source is the file {str(path)!r}; it must be a checkpoint's folder")
     if not isinstance(source, str):
         raise ValueError(f"source is {str(path)!r}, and there is no such folder")
-    from fast_generation.checkpoints.hub import hub_folder  # the hub client is slow to import
-
     return open_folder(hub_folder(source))

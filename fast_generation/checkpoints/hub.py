@@ -5,34 +5,12 @@ from __future__ import annotations
 from pathlib import Path
 
 import huggingface_hub as hub
-from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError
+from huggingface_hub import constants
 
+from fast_generation import text
 from fast_generation.checkpoints.folder import CONFIG_FILES, WEIGHT_FILES, find_file, shards
 
-_VOCABULARY_FILES = (
-    "tokenizer.json",
-    "vocab.json",
-    "vocab.txt",
-    "spiece.model",
-    "spm.model",
-    "tokenizer.model",
-    "sentencepiece.model",
-    "sentencepiece.bpe.model",
-)
-_SMALL_FILES = (
-    *CONFIG_FILES,
-    *_VOCABULARY_FILES,
-    "generation_config.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "merges.txt",
-    "source.spm",
-    "target.spm",
-    "target_vocab.json",
-    "chat_template.jinja",
-    "chat_template.json",
-)
+_SMALL_FILES = (*CONFIG_FILES, "generation_config.json", *text.FILES)
 
 
 def _has_weights(folder: Path) -> bool:
@@ -53,14 +31,23 @@ def _download(name: str) -> Path:
     return folder
 
 
+def _cached(name: str) -> Path | None:
+    """Follows the cache's documented layout: the client's own look-up is slow to import."""
+    repository = Path(constants.HF_HUB_CACHE, "--".join(["models", *name.split("/")]))
+    if not (main := repository / "refs" / "main").is_file():
+        return None
+    folder = repository / "snapshots" / main.read_text()
+    has_small_files = find_file(folder, CONFIG_FILES) and find_file(folder, text.VOCABULARIES)
+    return folder if has_small_files and _has_weights(folder) else None
+
+
 def hub_folder(name: str) -> Path:
     """A checkpoint that is in the cache is opened without asking the network."""
+    if folder := _cached(name):
+        return folder
+    from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError
+
     try:
-        for file in CONFIG_FILES:
-            if isinstance(cached := hub.try_to_load_from_cache(name, file), str):
-                folder = Path(cached).parent
-                if _has_weights(folder) and find_file(folder, _VOCABULARY_FILES):
-                    return folder
         return _download(name)
     except (HFValidationError, RepositoryNotFoundError) as error:
         raise ValueError(

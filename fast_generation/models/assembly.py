@@ -13,7 +13,7 @@ from fast_generation.models.blueprint import Blueprint
 from fast_generation.packing import Packer
 from fast_generation.spec import PackedModel
 
-# The engine's name for parts that a checkpoint keeps apart. They are listed in column order.
+# The engine's name for parts that a checkpoint keeps apart.
 _FUSED = {
     "attention.q": "attention.qkv",
     "attention.k": "attention.qkv",

@@ -34,6 +34,11 @@ def make_stack(hidden_size: int, heads: int, **switches: Any) -> Stack:
     return Stack(heads=heads, **(usual | switches))
 
 
+def _fusing_order(entry: tuple[str, str]) -> int:
+    """Parts are fused in the order in which they are added: q, k, v, and gate, up."""
+    return {"k": 1, "v": 2, "up": 1}.get(entry[0].rpartition(".")[2], 0)
+
+
 class Blueprint:
     """Tensors have the names of `docs/architecture.md`, and their shapes follow from the spec.
 
@@ -116,7 +121,7 @@ class Blueprint:
         """`modules` maps a layer's parts to its modules, below `<container>.<index>`."""
         shapes = self._linear_shapes(self.stack(stack))
         for index in range(self.stack(stack).layers):
-            for part, child in modules.items():
+            for part, child in sorted(modules.items(), key=_fusing_order):
                 name, module = f"{stack}.layers.{index}.{part}", f"{container}.{index}.{child}"
                 if (role := part.rpartition(".")[2]) == "norm":
                     self.norm(name, module)

@@ -60,7 +60,9 @@ def describe_gpt2(checkpoint: Checkpoint) -> Blueprint:
         vocab_size=config.size("vocab_size"),
         max_positions=config.size("n_positions"),
         activation=config.activation("activation_function", "gelu_new"),
-        attention_scale=(hidden // heads) ** -0.5 if config.get("scale_attn_weights", 1) else 1.0,
+        attention_scale=(hidden // heads) ** -0.5
+        if config.get("scale_attn_weights", True)
+        else 1.0,
         norm_epsilon=config.number("layer_norm_epsilon", 1e-5),
     )
     spec = Spec(kind="decoder", hidden_size=hidden, embedding_size=hidden, decoder=stack)

@@ -8,6 +8,7 @@ import huggingface_hub
 import numpy as np
 import paddle
 import pytest
+from huggingface_hub.utils import filter_repo_objects
 from sentencepiece import SentencePieceProcessor
 
 import fast_generation as fg
@@ -24,7 +25,7 @@ def repository(tmp_path, monkeypatch):
     """Stands in for the hub's client. Its `files` can be edited; `cache` holds what was fetched."""
 
     class Repository:
-        cache = tmp_path / "cache"
+        cache = tmp_path / "models--owner--name" / "snapshots" / "abc"
         files = {}
         requests = 0
 
@@ -37,18 +38,17 @@ def repository(tmp_path, monkeypatch):
             return self.cache / file
 
         def snapshot_download(self, name, allow_patterns):
-            for file in self.files.keys() & allow_patterns:
+            (self.cache.parents[1] / "refs").mkdir(exist_ok=True)
+            (self.cache.parents[1] / "refs" / "main").write_text(self.cache.name)
+            for file in filter_repo_objects(self.files, allow_patterns=allow_patterns):
                 self.hf_hub_download(name, file)
             return self.cache
 
-        def try_to_load_from_cache(self, name, file):
-            return str(self.cache / file) if (self.cache / file).exists() else None
-
     hub = Repository()
-    hub.cache.mkdir()
-    for function in [name for name in vars(Repository) if name in dir(huggingface_hub)]:
-        if not function.startswith("_"):
-            monkeypatch.setattr(huggingface_hub, function, getattr(hub, function))
+    hub.cache.mkdir(parents=True)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    for function in ("list_repo_files", "hf_hub_download", "snapshot_download"):
+        monkeypatch.setattr(huggingface_hub, function, getattr(hub, function))
     saved = tmp_path / "saved"
     tiny_paddle.build("gpt").save_pretrained(saved, safe_serialization=True, max_shard_size="30KB")
     hub.files = {path.name: path.read_bytes() for path in saved.iterdir()}
@@ -76,6 +76,16 @@ def test_a_repository_without_readable_weights(repository):
     del repository.files["model.safetensors.index.json"]
     with pytest.raises(ValueError, match=r"owner/name has no weights: .*model\.safetensors"):
         open_checkpoint("owner/name")
+
+
+def test_a_cached_model_opens_without_the_client():
+    open_checkpoint(T5)
+    script = (
+        "import sys; sys.modules['huggingface_hub.file_download'] = None\n"
+        "from fast_generation.checkpoints import open_checkpoint\n"
+        "print(open_checkpoint(sys.argv[1]).family)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script, T5]).split() == [b"t5"]
 
 
 def test_load_paddle_translates():
