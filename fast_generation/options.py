@@ -221,6 +221,8 @@ def resolve(
         values = {"consider_end": False, "deterministic": False} | values  # GLM's own defaults
     if "early_stopping" not in given and rule not in _WITH_EARLY_STOPPING:
         values.pop("early_stopping", None)
+    if "num_beam_groups" not in given and rule == "v1":
+        values.pop("num_beam_groups", None)
     rest = {name: values.pop(name) for name in ABOVE_ENGINE if name in values}
     _to_ids(values, vocab_size, unk_token_id, token_id, encode)
     return Resolved({"task": task} | values, rest)

@@ -16,13 +16,12 @@ _RELATIVE_OFFSET = 128  # dialogue_encode's max_response_len
 
 def as_list(name: str, inputs: Any) -> Sequence[Any]:
     """`inputs` as one item per input. A lone string is a list of one."""
-    if isinstance(inputs, str):
+    if isinstance(inputs := kinds.plain(inputs), str):
         return [inputs]
     if isinstance(inputs, bytes | Mapping | set) or not isinstance(inputs, Iterable):
         raise TypeError(
             f"{name} is {kinds.show(inputs)}; it must be a string, or a list of strings or id lists"
         )
-    inputs = kinds.plain(inputs)
     return inputs if isinstance(inputs, list) else list(inputs)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -21,6 +22,8 @@ def notice(message: str) -> None:
 def writer(path: str | None) -> Iterator[Callable[[str], None]]:
     """A file is emptied only by the first write, so a refused run leaves its old content."""
     if path is None or path == "-":
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8")
         yield lambda text: print(text, end="", flush=True)
         return
     with Path(path).open("a", encoding="utf-8") as file:

@@ -82,7 +82,6 @@ class LibraryTokenizer(Tokenizer):
 def _from_merges(files: TokenizerFiles) -> tokenizers.Tokenizer:
     model = models.BPE.from_file(str(files.path("vocab.json")), str(files.path("merges.txt")))
     backend = tokenizers.Tokenizer(model)
-    backend.pre_tokenizer = pre_tokenizers.ByteLevel(bool(files.config.get("add_prefix_space")))
     backend.decoder = decoders.ByteLevel()
     return backend
 
@@ -104,7 +103,9 @@ def _from_pieces(files: TokenizerFiles) -> tokenizers.Tokenizer:
 
 def _set_pipeline(backend: tokenizers.Tokenizer, files: TokenizerFiles, kind: str) -> None:
     """For these kinds transformers takes the steps from its class, whatever the file says."""
-    if kind in ("t5", "mbart"):
+    if kind in ("gpt2", "bart") and isinstance(backend.decoder, decoders.ByteLevel):
+        backend.pre_tokenizer = pre_tokenizers.ByteLevel(bool(files.config.get("add_prefix_space")))
+    elif kind in ("t5", "mbart"):
         backend.pre_tokenizer = pre_tokenizers.Sequence(
             [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()]
         )
@@ -120,7 +121,7 @@ def _set_pipeline(backend: tokenizers.Tokenizer, files: TokenizerFiles, kind: st
         words = pre_tokenizers.Split(Regex(_QWEN2_WORDS), "isolated")
         to_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
         backend.pre_tokenizer = pre_tokenizers.Sequence([words, to_bytes])
-    elif kind == "llama" and backend.model.byte_fallback:
+    elif kind == "llama" and getattr(backend.model, "byte_fallback", False):
         spaced = files.config.get("add_prefix_space") is not False
         scheme = "always" if files.config.get("legacy") else "first"
         backend.normalizer = None

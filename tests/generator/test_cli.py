@@ -163,7 +163,8 @@ def test_progress_goes_to_stderr(run, monkeypatch):
     assert (out, "2/2" in err) == (GERMAN, True)
 
 
-def test_piped_lines():
+def test_piped_lines_are_utf8_in_any_locale(monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
     lines = "\n".join(ENGLISH).encode()
     done = subprocess.run([*COMMAND, "generate", T5], input=lines, capture_output=True, check=True)
     assert (done.stdout.decode(), done.stderr) == (GERMAN, b"")

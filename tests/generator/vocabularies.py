@@ -18,7 +18,7 @@ TEXTS = [
     " ",
     "  两个  空格\t和制表符\n换行\r\n以及\u3000全角空格\u00a0 ",
     " leading and trailing ",
-    "double  spaces   and\n\nnew lines \n 12 345",
+    "double  spaces   and\n\nnew lines \n 12  345",
     "MixedCase中英文Mixed文本123和ＦＵＬＬ１２３",
     "表情😀😀和👩‍👩‍👧家庭🇨🇳hello😀world",
     "生僻字𠮷龘和〇µ²Ø",
