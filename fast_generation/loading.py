@@ -70,12 +70,16 @@ def _open_tokenizer(source: Any, checkpoint: Checkpoint) -> text.Tokenizer | Non
 
 def _download_tokenizer(name: str) -> Path:
     import huggingface_hub as hub
-    from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError
+    from huggingface_hub import errors
 
     try:
         return Path(hub.snapshot_download(name, allow_patterns=list(text.FILES)))
-    except (HFValidationError, RepositoryNotFoundError) as error:
+    except (
+        errors.HFValidationError,
+        errors.RepositoryNotFoundError,
+        errors.LocalEntryNotFoundError,
+    ) as error:
         raise ValueError(
             f"tokenizer is {name!r}; it must be a folder, a Hugging Face Hub model that you can "
-            "read, or a PaddleNLP tokenizer"
+            "reach, or a PaddleNLP tokenizer"
         ) from error

@@ -56,7 +56,7 @@ def adopt_tokenizer(own: Any, family: str) -> Tokenizer | None:
     """A PaddleNLP tokenizer object."""
     if not hasattr(own, "build_inputs_with_special_tokens"):
         raise TypeError(
-            f"tokenizer is a {type(own).__name__}; "
+            f"tokenizer is of type {type(own).__name__}; "
             "it must be a folder, a hub name or a PaddleNLP tokenizer"
         )
     if kind_of_name(type(own).__name__) in _CHINESE:

@@ -121,7 +121,7 @@ def test_other_methods(gpt, t5, refuses):
         ({"precision": "int3"}, "precision.*int3.*float32"),
         ({"precision": None}, "precision is None"),
         ({"threads": 0}, "threads is 0"),
-        ({"tokenizer": 3}, "tokenizer is a int"),
+        ({"tokenizer": 3}, "tokenizer is of type int"),
         ({"tokenizer": "/no/such/folder"}, "tokenizer is '/no/such/folder'"),
     ],
 )
