@@ -91,7 +91,7 @@ def _compile(output: Path) -> None:
     root = Path(paddle.__file__).parent
     command = [
         *compiler,
-        *("-std=c++17", "-O1", "-shared", "-fPIC", "-DPADDLE_NO_PYTHON"),
+        *("-std=c++17", "-shared", "-fPIC", "-DPADDLE_NO_PYTHON"),
         *(f"-I{root / 'include'}", f"-I{_SOURCES}", str(_SOURCES / "op.cc")),
         *(f"-L{root / 'base'}", f"-L{_library.DIRECTORY}"),
         *("-Wl,--no-as-needed", "-l:libpaddle.so", "-lfast_generation", "-ldl"),
