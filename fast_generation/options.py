@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from fast_generation import _kinds as kinds
-from fast_generation.strategy import BEAM_RULES as BEAM_RULES
 from fast_generation.strategy import STRATEGIES as STRATEGIES
 from fast_generation.strategy import choose_task
 
