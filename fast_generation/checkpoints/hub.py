@@ -45,12 +45,17 @@ def hub_folder(name: str) -> Path:
     """A checkpoint that is in the cache is opened without asking the network."""
     if folder := _cached(name):
         return folder
-    from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError
+    from huggingface_hub import errors
 
     try:
         return _download(name)
-    except (HFValidationError, RepositoryNotFoundError) as error:
+    except (errors.HFValidationError, errors.RepositoryNotFoundError) as error:
         raise ValueError(
             f"source is {name!r}, which is neither a folder nor a Hugging Face Hub model that you "
             "can read; it must be one of these (such as 'google-t5/t5-small') or a PaddleNLP model"
+        ) from error
+    except (errors.LocalEntryNotFoundError, errors.OfflineModeIsEnabled) as error:
+        raise ValueError(
+            f"source is {name!r}, which is no folder and is not downloaded, and the Hugging Face "
+            "Hub did not serve it; check the name, the connection and HF_HUB_OFFLINE"
         ) from error

@@ -8,6 +8,7 @@ import huggingface_hub
 import numpy as np
 import paddle
 import pytest
+from huggingface_hub.errors import LocalEntryNotFoundError
 from huggingface_hub.utils import filter_repo_objects
 from sentencepiece import SentencePieceProcessor
 
@@ -75,6 +76,16 @@ def test_an_interrupted_download_is_finished(repository):
 def test_a_repository_without_readable_weights(repository):
     del repository.files["model.safetensors.index.json"]
     with pytest.raises(ValueError, match=r"owner/name has no weights: .*model\.safetensors"):
+        open_checkpoint("owner/name")
+
+
+def test_a_hub_that_does_not_answer(tmp_path, monkeypatch):
+    def fail(*_, **__):
+        raise LocalEntryNotFoundError("no connection")
+
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", fail)
+    with pytest.raises(ValueError, match="source is 'owner/name', which is no folder and is not"):
         open_checkpoint("owner/name")
 
 
