@@ -12,7 +12,7 @@ import shutil
 import subprocess
 import uuid
 import zlib  # noqa: F401  Paddle 2.6 exports its own zlib, and crashes unless Python's came first.
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -127,6 +127,20 @@ def draw_seed() -> Tensor:
     return halves[:1] * 2**31 + halves[1:]
 
 
+def untraced(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Keeps both of `to_static`'s translators out of plain Python, which they may not survive."""
+
+    def call(*arguments: Any) -> Any:
+        translator = core.set_eval_frame(None)
+        try:
+            return function(*arguments)
+        finally:
+            core.set_eval_frame(translator)
+
+    paddle.jit.not_to_static(call)
+    return call
+
+
 class _Snapshot(NamedTuple):
     weights: list[Tensor]
     spec_json: str
@@ -226,4 +240,5 @@ def _append_op(
         outputs={"Ids": ids, "Scores": scores},
         attrs=dict(attributes),
     )
+    ids.stop_gradient = scores.stop_gradient = True  # or training mode asks for a gradient op
     return ids, scores

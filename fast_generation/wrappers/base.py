@@ -14,7 +14,7 @@ from fast_generation import _kinds as kinds
 from fast_generation.checkpoints import open_checkpoint
 from fast_generation.engine import thread_count
 from fast_generation.models import pack
-from fast_generation.paddle_op import FusedModel
+from fast_generation.paddle_op import FusedModel, untraced
 from fast_generation.spec import PackedModel
 from fast_generation.wrappers.call import DefaultLength, Request, run
 
@@ -122,6 +122,7 @@ class Wrapper(paddle.nn.Layer):
         self._settings = checkpoint.generation_config
         return packed
 
+    @untraced
     def _generate(self, variables: Mapping[str, Any]) -> Any:
         """Runs `forward`, given its `locals()`."""
         settings = self._settings

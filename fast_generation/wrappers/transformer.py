@@ -15,7 +15,7 @@ from paddlenlp.transformers import TransformerModel
 from fast_generation import options
 from fast_generation.checkpoints import open_checkpoint, read_pdparams
 from fast_generation.models import pack
-from fast_generation.paddle_op import FusedModel, Tensor
+from fast_generation.paddle_op import FusedModel, Tensor, untraced
 from fast_generation.spec import PackedModel
 from fast_generation.wrappers.base import choose_precision, ignore_library
 from fast_generation.wrappers.call import DefaultLength, Request, run
@@ -169,7 +169,7 @@ class FasterTransformer(TransformerModel):
         config = checkpoint.config | {"weight_sharing": self.weight_sharing}
         return pack(dataclasses.replace(checkpoint, config=config), self._precision)
 
-    @paddle.jit.not_to_static  # type: ignore[untyped-decorator]
+    @untraced
     def _generate(
         self, inputs: dict[str, Tensor], trg_word: Tensor | None, keywords: dict[str, Any]
     ) -> Any:
