@@ -10,7 +10,7 @@ SITE = $$($(1)/bin/python -c 'import sysconfig; print(sysconfig.get_path("pureli
 
 CPP_FILES = $(shell find ops benchmarks -name '*.cc' -o -name '*.h')
 PADDLE_TESTS = tests/accelerate tests/models tests/wrappers
-PADDLE2_TESTS = $(addprefix tests/wrappers/,test_native.py test_paddle_op.py test_static.py)
+PADDLE2_TESTS = $(patsubst %,tests/wrappers/test_%.py,bad_input paddle_op static transformer)
 
 .PHONY: build demo test test-full test-versions test-cpp lint format benchmark environments clean
 .NOTPARALLEL:
