@@ -133,8 +133,8 @@ Options Options::parse(const Json& json, int vocabulary) {
   options.task = Task(fields.choice(
       "task", {"greedy", "sample", "beam", "alternatives", "score", "forward", "encode"}));
   read_constraints(fields, options);
+  read_beams(fields, options);  // first: wrappers ask for num_beams sequences
   read_sampling(fields, options);
-  read_beams(fields, options);
   fields.refuse_unread();
   const bool completes_by_beams = options.task == Task::kAlternatives && options.num_beams > 1;
   if (options.task == Task::kBeam || completes_by_beams) check_beams(options);
