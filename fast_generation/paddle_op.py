@@ -240,5 +240,6 @@ def _append_op(
         outputs={"Ids": ids, "Scores": scores},
         attrs=dict(attributes),
     )
-    ids.stop_gradient = scores.stop_gradient = True  # or training mode asks for a gradient op
-    return ids, scores
+    # In training mode, Paddle 2 asks for the gradient of whichever op writes a graph's output.
+    ids.stop_gradient = scores.stop_gradient = True
+    return paddle.assign(ids), paddle.assign(scores)
