@@ -177,6 +177,7 @@ class FusedModel(paddle.nn.Layer):
                 self.register_buffer(name, buffer, persistable=False)
             weight._share_underline_tensor_to(self._buffers[name])
         self.spec, self.precision, self._snapshot = packed.spec, packed.precision, snapshot
+        self.vocab_size = packed.spec.decoder.vocab_size if packed.spec.decoder else 0
 
     @paddle.jit.not_to_static  # type: ignore[untyped-decorator]
     def forward(

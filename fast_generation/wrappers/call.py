@@ -59,7 +59,7 @@ def prepare(
     resolved = options.resolve(
         keywords,
         request.defaults,
-        vocab_size=fused.spec.decoder.vocab_size,
+        vocab_size=fused.vocab_size,
         lenient=True,
         unk_token_id=unk_token_id,
     )

@@ -30,7 +30,7 @@ class _PrefixLM(Wrapper):
     def generate_logits_mask(self, use_fp16_decoding: bool) -> Tensor:
         """An additive [vocabulary] mask of the unknown, start and pad tokens."""
         dtype, lowest = ("float16", -1e4) if use_fp16_decoding else ("float32", -1e9)
-        mask = np.zeros(self._fused.spec.decoder.vocab_size, dtype)
+        mask = np.zeros(self._fused.vocab_size, dtype)
         tokens = (self.config.unk_token_id, self.config.bos_token_id, self.config.pad_token_id)
         mask[[token for token in tokens if token is not None]] = lowest
         return paddle.to_tensor(mask)

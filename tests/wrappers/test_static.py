@@ -11,11 +11,12 @@ import pytest
 from paddle import inference
 from paddle.static import InputSpec
 from paddlenlp.transformers import GPTTokenizer
+from tokenizers import Tokenizer
 
 import fast_generation as fg
 from tests.support import tiny_paddle as tiny
 from tests.support.tiny_paddle import BOS, EOS, PAD
-from tests.wrappers.harness import BEAM, GREEDY, KINDS, ROWS, inputs, pad, wrap, wrapper
+from tests.wrappers.harness import BEAM, GREEDY, KINDS, ROWS, inputs, native, pad, wrap, wrapper
 
 ROOT = Path(__file__).parents[2]
 IDS, LENGTHS = InputSpec([None, None], "int32"), InputSpec([None], "int32")
@@ -193,4 +194,7 @@ def test_the_export_scripts_translate_in_a_fresh_process(tmp_path):
         "translate English to German: Good morning.",
         "translate English to French: Thank you.",
     ]
-    assert run("predict_t5", *texts).splitlines() == ["Guten Morgen.", "Merci."]
+    name, search = "google-t5/t5-small", BEAM | {"num_beams": 4, "length_penalty": 0.6}
+    model, tokenizer = fg.load_paddle(name), Tokenizer.from_pretrained(name)
+    expected = [native(model, row.ids, **search)[0] for row in tokenizer.encode_batch(texts)]
+    assert run("predict_t5", *texts).splitlines() == tokenizer.decode_batch(expected)
