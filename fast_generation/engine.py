@@ -198,7 +198,7 @@ def thread_count(threads: int | None) -> int:
 
 def checksum(regions: Sequence[tuple[int, int]]) -> int:
     """A hash of the memory at each (address, size in bytes)."""
-    weights = (_library.Weight * len(regions))(*regions)
+    weights = (_library.Weight * len(regions))(*(_library.Weight(*item) for item in regions))
     total = ctypes.c_uint64()
     _library.call("fg_checksum", weights, len(weights), ctypes.byref(total))
     return total.value

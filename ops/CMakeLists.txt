@@ -65,6 +65,7 @@ if(FG_PADDLE_DIR)
   set_target_properties(paddle_op PROPERTIES
     PREFIX "" OUTPUT_NAME paddle_op-${FG_PADDLE_VERSION} INSTALL_RPATH "$ORIGIN")
   target_compile_definitions(paddle_op PRIVATE PADDLE_NO_PYTHON)
+  target_compile_options(paddle_op PRIVATE -ffile-prefix-map=${PROJECT_SOURCE_DIR}/=)  # in messages
   target_include_directories(paddle_op PRIVATE include)
   target_include_directories(paddle_op SYSTEM PRIVATE ${FG_PADDLE_DIR}/include)
   # With -z now, an op built for another Paddle fails at load, not in the middle of a call.

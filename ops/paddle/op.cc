@@ -3,6 +3,7 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <list>
 #include <memory>
 #include <sstream>
@@ -13,12 +14,9 @@
 #include "fast_generation.h"
 #include "paddle/extension.h"
 
-#if __has_include("paddle/phi/core/errors.h")  // before Paddle 3
-#include "paddle/phi/core/enforce.h"
-namespace errors = phi::errors;
-#else
 #include "paddle/common/enforce.h"
-namespace errors = common::errors;
+#ifndef PADDLE_THROW  // before Paddle 3
+#include "paddle/phi/core/enforce.h"
 #endif
 
 namespace {
@@ -109,6 +107,14 @@ class Views {
   std::list<std::string> names_;
 };
 
+paddle::Tensor make_output(const fg_shape& shape, paddle::DataType type) {
+  const std::vector<int64_t> dims(shape.dims, shape.dims + shape.rank);
+  if (std::count(dims.begin(), dims.end(), 0) == 0)
+    return paddle::empty(dims, type, paddle::CPUPlace());
+  static int64_t nothing;  // Paddle 2 wants memory even behind an empty tensor
+  return paddle::from_blob(&nothing, dims, type, phi::DataLayout::NCHW, paddle::CPUPlace());
+}
+
 struct Settings {
   const std::string &spec, &options, &layout, &snapshot;
   int threads;
@@ -142,12 +148,8 @@ std::vector<paddle::Tensor> run(const std::vector<paddle::Tensor>& tensors, cons
   }
   fg_shape shapes[2];
   check(fg_batch_shapes(job, &shapes[0], &shapes[1]));
-  const auto make = [](const fg_shape& shape, paddle::DataType type) {
-    return paddle::empty(std::vector<int64_t>(shape.dims, shape.dims + shape.rank), type,
-                         paddle::CPUPlace());
-  };
-  paddle::Tensor ids = make(shapes[0], paddle::DataType::INT32);
-  paddle::Tensor scores = make(shapes[1], paddle::DataType::FLOAT32);
+  paddle::Tensor ids = make_output(shapes[0], paddle::DataType::INT32);
+  paddle::Tensor scores = make_output(shapes[1], paddle::DataType::FLOAT32);
   check(fg_batch_write(job, ids.numel() ? ids.data<int32_t>() : nullptr,
                        scores.numel() ? scores.data<float>() : nullptr));
   return {ids, scores};
@@ -162,7 +164,7 @@ auto guarded(const Body& body) {
   } catch (const std::exception& error) {
     message = error.what();
   }
-  PADDLE_THROW(errors::InvalidArgument("%s", message));
+  PADDLE_THROW(common::errors::InvalidArgument("%s", message));
 }
 
 std::vector<paddle::Tensor> Generate(const std::vector<paddle::Tensor>& weights,
