@@ -40,12 +40,17 @@ def run(*command, cwd, **variables):
     return result.stdout
 
 
+def borrow(folder):
+    """Puts this environment's packages first, which saves installing Paddle again."""
+    (site,) = folder.glob("lib/python*/site-packages")
+    packages = sysconfig.get_path("purelib")
+    (site / "borrowed.pth").write_text(f"import sys; sys.path.insert(0, {packages!r})")
+
+
 def install(folder, *arguments, borrow_packages):
-    """A new environment. Borrowing this one's packages saves installing Paddle again."""
     venv.create(folder)
     if borrow_packages:
-        (site,) = folder.glob("lib/python*/site-packages")
-        (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+        borrow(folder)
         arguments += ("--no-build-isolation", "--no-deps", "--ignore-installed")
     pip = (sys.executable, "-m", "pip", "--python", folder / "bin/python")
     run(*pip, "install", "--no-compile", *arguments, cwd=folder)
@@ -104,8 +109,7 @@ def test_sdist(source, tmp_path):
 def test_git_url_brings_the_op_and_no_paddle(source, tmp_path):
     folder = install(tmp_path / "environment", f"git+file://{source}", borrow_packages=False)
     assert translate(folder) == TRANSLATION
-    (site,) = folder.glob("lib/python*/site-packages")
-    assert list(site.glob("paddle*")) == []
+    assert list(folder.glob("lib/python*/site-packages/paddle*")) == []
     # The op was built against a Paddle that is now gone, and serves another copy of that version.
-    (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    borrow(folder)
     assert translate_by_wrapper(folder) == TRANSLATION
