@@ -15,6 +15,20 @@ class Weight(ctypes.Structure):
     _fields_ = (("data", c_void_p), ("bytes", c_int64))
 
 
+class Matrix(ctypes.Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("precision", c_char_p),
+        ("data", c_void_p),
+        ("inputs", c_int64),
+        ("outputs", c_int64),
+        ("input_stride", c_int64),
+        ("output_stride", c_int64),
+        ("is_vocabulary", c_int32),
+        ("gain", c_void_p),
+    )
+
+
 class Ids(ctypes.Structure):
     _fields_ = (("data", c_void_p), ("size", c_int64))
 
@@ -40,8 +54,8 @@ class Progress(ctypes.Structure):
 
 
 _ARGUMENTS: dict[str, tuple[type, ...]] = {
-    "fg_packed_bytes": (c_char_p, c_int64, c_int64, c_void_p),
-    "fg_pack": (c_char_p, c_void_p, c_int64, c_int64, c_int64, c_int64, c_void_p),
+    "fg_packed_bytes": (c_void_p, c_void_p),
+    "fg_pack": (c_void_p, c_void_p),
     "fg_prefer_huge_pages": (c_void_p, c_int64),
     "fg_checksum": (c_void_p, c_int64, c_void_p),
     "fg_engine_create": (c_char_p, c_void_p, c_int64, c_int32, c_void_p),

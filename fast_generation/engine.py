@@ -16,6 +16,8 @@ from fast_generation import _library
 from fast_generation.spec import PackedModel
 
 _WAIT_MILLISECONDS = 100  # how long Ctrl-C and progress bars may have to wait
+# A draft takes at most 30% of the size of the matrices that it copies.
+_DRAFTS = {"float32": ("int8", "int4"), "bfloat16": ("int4",), "float16": ("int4",)}
 _INT32 = np.iinfo(np.int32)
 
 
@@ -145,8 +147,11 @@ class Job:
 
 
 class Engine:
-    def __init__(self, model: PackedModel, threads: int | None = None) -> None:
-        self.model = model
+    def __init__(
+        self, model: PackedModel, threads: int | None = None, draft: str | None = None
+    ) -> None:
+        """`draft` is the default of the option of that name."""
+        self.model, self.draft = model, draft
         self._handle = ctypes.c_void_p()
         weights = (_library.Weight * len(model.buffers))(
             *(_library.Weight(buffer.ctypes.data, buffer.nbytes) for buffer in model.buffers)
@@ -162,7 +167,10 @@ class Engine:
         weakref.finalize(self, _library.load().fg_engine_free, self._handle).atexit = False
 
     def info(self) -> dict[str, Any]:
-        """`device`, `isa`, `threads`, `cache_bytes` (in use) and `tokens_computed` (ever)."""
+        """`device`, `isa`, `threads`, `automatic_draft` and `cache_bytes` (in use).
+
+        `passes` and `tokens_computed` count the work that the real weights have ever done.
+        """
         text = ctypes.c_char_p()
         _library.call("fg_engine_info", self._handle, ctypes.byref(text))
         return dict(json.loads(text.value or b""))
@@ -175,7 +183,7 @@ class Engine:
             *(_row(index, item, hidden_size, borrowed) for index, item in enumerate(inputs))
         )
         handle = ctypes.c_void_p()
-        encoded = json.dumps(dict(options)).encode()
+        encoded = json.dumps({"draft": self.draft, **options}).encode()
         _library.call("fg_submit", self._handle, encoded, rows, len(rows), ctypes.byref(handle))
         return Job(self, handle, len(rows))
 
@@ -194,6 +202,17 @@ def thread_count(threads: int | None) -> int:
     if not 1 <= threads <= 256:
         raise ValueError(f"threads is {threads}; it must be from 1 to 256, or None for all CPUs")
     return int(threads)
+
+
+def check_draft(draft: str | None, precision: str) -> str | None:
+    """The `draft` argument, refused before any weight is read unless it suits the precision."""
+    narrower = _DRAFTS.get(precision, ())
+    if draft not in ("auto", None, *narrower):
+        allowed = ", ".join(map(repr, ("auto", *narrower)))
+        raise ValueError(
+            f"draft is {draft!r}; for a model in {precision} it must be {allowed} or None"
+        )
+    return draft
 
 
 def checksum(regions: Sequence[tuple[int, int]]) -> int:

@@ -31,13 +31,13 @@ class Generator:
     @property
     def info(self) -> dict[str, Any]:
         """`device`, `isa` (instruction set), `precision`, `threads`, `draft`, `weight_bytes`."""
-        state, model = self._engine.info(), self._engine.model
+        state, model, draft = self._engine.info(), self._engine.model, self._engine.draft
         return {
             "device": state["device"],
             "isa": state["isa"],
             "precision": model.precision,
             "threads": state["threads"],
-            "draft": None,
+            "draft": state["automatic_draft"] if draft == "auto" else draft,
             "weight_bytes": model.weight_bytes,
         }
 

@@ -9,8 +9,9 @@ from typing import Any
 from fast_generation import models, text
 from fast_generation.checkpoints import Checkpoint, open_checkpoint
 from fast_generation.defaults import read_defaults
-from fast_generation.engine import Engine, thread_count
+from fast_generation.engine import Engine, check_draft, thread_count
 from fast_generation.generator import Generator
+from fast_generation.packing import check_precision
 from fast_generation.prompts import Layout
 
 
@@ -28,22 +29,21 @@ def load(
     `source` is a Hugging Face Hub name, a Hugging Face or PaddleNLP folder, or a PaddleNLP model.
     `tokenizer` is a folder, a hub name or a PaddleNLP tokenizer, and defaults to the checkpoint's
     own. A model without one works on ids. `threads` defaults to every CPU the process may use.
+    `draft` guesses tokens for the real weights to check: it changes the speed, never the text.
     """
     if device not in ("auto", "cpu"):
         on_gpu = str(device).startswith(("cuda", "gpu"))
         cause = ", but this build has no CUDA back end" if on_gpu else ""
         raise ValueError(f"device is {device!r}{cause}; it must be 'auto' or 'cpu'")
-    if draft not in ("auto", None):
-        raise ValueError(f"draft is {draft!r}, but this build has none; it must be 'auto' or None")
-    if not isinstance(precision, str):
-        raise TypeError(f"precision is {precision!r}; it must be a name, such as 'float32'")
-    thread_count(threads)  # refused before a download, not after it
+    check_precision(precision)
+    check_draft(draft, precision)
+    thread_count(threads)  # all refused before a download, not after it
 
     checkpoint = open_checkpoint(source)
     words = _open_tokenizer(tokenizer, checkpoint)
     model = models.pack(checkpoint, precision)
     return Generator(
-        Engine(model, threads),
+        Engine(model, threads, draft),
         Layout(model.spec, words, dialogue=checkpoint.family == "unified_transformer"),
         read_defaults(
             checkpoint.library, checkpoint.generation_config, model.spec.encoder is not None

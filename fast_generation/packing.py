@@ -25,14 +25,26 @@ def _allocate(size: int) -> NDArray[np.uint8]:
     return buffer
 
 
+def _packed_bytes(matrix: _library.Matrix) -> int:
+    size = ctypes.c_int64()
+    _library.call("fg_packed_bytes", ctypes.byref(matrix), ctypes.byref(size))
+    return size.value
+
+
+def check_precision(precision: str) -> None:
+    if not isinstance(precision, str):
+        raise TypeError(f"precision is {precision!r}; it must be a name, such as 'float32'")
+    _packed_bytes(_library.Matrix(b"", precision.encode(), inputs=1, outputs=1))
+
+
 class Packer:
     """Collects a model's tensors. It copies each one, so the source may be dropped at once."""
 
     def __init__(self, precision: str = "float32") -> None:
+        check_precision(precision)
         self._precision = precision
         self._buffers: list[NDArray[np.uint8]] = []
         self._tensors: dict[str, int] = {}
-        self._packed_bytes(1, 1)  # refuses an unknown precision before any weight is read
 
     def table(self, name: str, values: Array) -> None:
         """A vector or a row-major table, which stays float32 in every precision."""
@@ -40,13 +52,25 @@ class Packer:
         buffer.view(np.float32).reshape(values.shape)[...] = values
         self._add(name, buffer)
 
-    def matrix(self, name: str, values: Array) -> None:
-        """An [inputs, outputs] matrix with any strides: pass `.T` of an [outputs, inputs] one."""
+    def matrix(self, name: str, values: Array, gain: Array | None = None) -> None:
+        """An [inputs, outputs] matrix with any strides: pass `.T` of an [outputs, inputs] one.
+
+        For the head, or the embedding tied to it, `gain` is the weight of the norm before it.
+        """
         values = np.asarray(values, np.float32)
-        inputs, outputs = values.shape
-        buffer = _allocate(self._packed_bytes(inputs, outputs))
-        source = (values.ctypes.data, inputs, outputs, *values.strides)
-        _library.call("fg_pack", self._precision.encode(), *source, buffer.ctypes.data)
+        matrix = _library.Matrix(
+            name.encode(),
+            self._precision.encode(),
+            values.ctypes.data,
+            *values.shape,
+            *values.strides,
+            is_vocabulary=name == "head.weight" or name.endswith(".embedding"),
+        )
+        if gain is not None and gain.shape == values.shape[:1]:
+            gain = np.require(gain, np.float32, ["C_CONTIGUOUS", "ALIGNED"])
+            matrix.gain = gain.ctypes.data
+        buffer = _allocate(_packed_bytes(matrix))
+        _library.call("fg_pack", ctypes.byref(matrix), buffer.ctypes.data)
         self._add(name, buffer)
 
     def linear(self, name: str, weight: Array, bias: Array | None = None) -> None:
@@ -76,9 +100,3 @@ class Packer:
     def _add(self, name: str, buffer: NDArray[np.uint8]) -> None:
         self._tensors[name] = len(self._buffers)
         self._buffers.append(buffer)
-
-    def _packed_bytes(self, inputs: int, outputs: int) -> int:
-        size = ctypes.c_int64()
-        precision = self._precision.encode()
-        _library.call("fg_packed_bytes", precision, inputs, outputs, ctypes.byref(size))
-        return size.value

@@ -48,9 +48,12 @@ endfunction()
 
 add_kernels(generic)
 if(FG_SIMDE OR CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  add_kernels(avx2 -mavx2 -mfma)
+  add_kernels(avx2 -mavx2 -mfma -mf16c)
   # GCC 12's own AVX-512 header trips the two warnings.
-  add_kernels(avx512 -mavx512f -mfma -Wno-uninitialized $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+  add_kernels(avx512 -mavx512f -mavx512bw -mavx512vnni -mavx512bf16 -mfma
+    -Wno-uninitialized $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64")
+  add_kernels(neon -march=armv8.2-a+dotprod)
 endif()
 
 add_library(fast_generation SHARED ${objects})

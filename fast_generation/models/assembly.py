@@ -98,7 +98,18 @@ def _fused_name(name: str) -> str:
     return name
 
 
-def _pack_one(packer: Packer, blueprint: Blueprint, name: str, pieces: list[Array]) -> None:
+def _head_gain(blueprint: Blueprint) -> Array | None:
+    """The weight of the last norm before the head, which tells the head's large inputs."""
+    last_layer = blueprint.spec.decoder.layers - 1 if blueprint.spec.decoder else 0
+    for norm in ("head.norm", "decoder.final_norm", f"decoder.layers.{last_layer}.ffn.norm"):
+        if f"{norm}.weight" in blueprint.stored:
+            return np.array(_read(blueprint, f"{norm}.weight"))
+    return None
+
+
+def _pack_one(
+    packer: Packer, blueprint: Blueprint, name: str, pieces: list[Array], gain: Array | None
+) -> None:
     if name.endswith(".ffn.up.weight") and blueprint.stack(name).gated:
         gate, up = pieces if len(pieces) == 2 else np.split(pieces[0], 2, axis=1)
         packer.gated_linear(name.removesuffix(".weight"), gate, up)
@@ -107,7 +118,7 @@ def _pack_one(packer: Packer, blueprint: Blueprint, name: str, pieces: list[Arra
     if ".qkv." in name and blueprint.qkv_columns is not None:
         values = values[..., blueprint.qkv_columns]
     if values.ndim == 2 and name.endswith((".weight", ".embedding")):
-        packer.matrix(name, values)
+        packer.matrix(name, values, gain)
     else:
         packer.table(name, values)
 
@@ -115,13 +126,16 @@ def _pack_one(packer: Packer, blueprint: Blueprint, name: str, pieces: list[Arra
 def assemble(blueprint: Blueprint, packer: Packer, take_weights: bool) -> PackedModel:
     check(blueprint)
     ties = find_ties(blueprint)
+    gains = {ties.get("head.weight", "head.weight"): _head_gain(blueprint)}
     sources: dict[str, list[str]] = {}
     for name in blueprint.stored:
         sources.setdefault(_fused_name(name), []).append(name)
     uses_left = Counter(_identity(blueprint, name) for name in blueprint.stored)
     for name, parts in sources.items():
         if name not in ties:
-            _pack_one(packer, blueprint, name, [_read(blueprint, part) for part in parts])
+            pieces = [_read(blueprint, part) for part in parts]
+            _pack_one(packer, blueprint, name, pieces, gains.get(name))
+            del pieces
         for part in parts:
             tensor = blueprint.weights[blueprint.stored[part].key]
             tensor.release()

@@ -6,6 +6,7 @@
 #include "api/padded_batch.h"
 #include "common/error.h"
 #include "common/fields.h"
+#include "cpu/checksum.h"
 #include "cpu/cpu_backend.h"
 #include "cpu/memory.h"
 #include "cpu/stored.h"
@@ -66,14 +67,20 @@ const PaddedResults& finished_batch(fg_job* job) {
   return *job->padded;
 }
 
-Precision precision_named(const char* name) {
+MatrixLayout layout_of(const fg_matrix& matrix) {
+  if (std::min(matrix.inputs, matrix.outputs) < 1 ||
+      std::max(matrix.inputs, matrix.outputs) > 1 << 24) {
+    refuse(matrix.name, " has shape [", matrix.inputs, ", ", matrix.outputs,
+           "]; each size must be from 1 to ", 1 << 24);
+  }
   Json setting, value;
   value.type = Json::Type::kString;
-  value.spelling = name;
+  value.spelling = matrix.precision;
   setting.type = Json::Type::kObject;
   setting.keys = {"precision"};
   setting.items = {value};
-  return Precision(Fields(setting, "").choice("precision", precision_names()));
+  const Precision precision = Precision(Fields(setting, "").choice("precision", precision_names()));
+  return {precision, int(matrix.inputs), int(matrix.outputs), matrix.is_vocabulary != 0};
 }
 
 std::shared_ptr<Engine> make_engine(const char* spec, const fg_weight* weights, int64_t count,
@@ -150,16 +157,21 @@ using namespace fg;
 
 const char* fg_error(void) { return last_error.c_str(); }
 
-fg_status fg_packed_bytes(const char* precision, int64_t inputs, int64_t outputs, int64_t* bytes) {
-  return guarded([&] { *bytes = packed_bytes(precision_named(precision), inputs, outputs); });
+fg_status fg_packed_bytes(const fg_matrix* matrix, int64_t* bytes) {
+  return guarded([&] { *bytes = layout_of(*matrix).bytes; });
 }
 
-fg_status fg_pack(const char* precision, const void* source, int64_t inputs, int64_t outputs,
-                  int64_t input_stride, int64_t output_stride, void* packed) {
+fg_status fg_pack(const fg_matrix* matrix, void* packed) {
   return guarded([&] {
-    const auto* bytes = static_cast<const std::byte*>(source);
-    cpu::pack(precision_named(precision), {bytes, inputs, outputs, input_stride, output_stride},
-              packed);
+    const MatrixLayout layout = layout_of(*matrix);
+    const auto read = cpu::read_plain(layout, static_cast<const std::byte*>(matrix->data),
+                                      matrix->input_stride, matrix->output_stride);
+    if (!cpu::encode(layout, read, matrix->gain, static_cast<std::byte*>(packed),
+                     cpu::usable_cpus())
+             .in_range) {
+      refuse(matrix->name, " holds a weight that is NaN, infinite or too large for ",
+             matrix->precision, "; check the checkpoint, or use float32");
+    }
   });
 }
 
@@ -190,10 +202,13 @@ fg_status fg_engine_info(fg_engine* handle, const char** json) {
   return guarded([&] {
     const Engine& engine = *open(handle).engine;
     const Backend& backend = engine.backend();
-    last_reply = text(R"({"device":")", backend.device(), R"(","isa":")", backend.instruction_set(),
-                      R"(","threads":)", backend.threads(), R"(,"cache_bytes":)",
-                      engine.stepper().cache_bytes(), R"(,"tokens_computed":)",
-                      engine.stepper().tokens_computed(), "}");
+    const std::optional<Precision> draft = Derived::automatic_draft(engine.model());
+    last_reply =
+        text(R"({"device":")", backend.device(), R"(","isa":")", backend.instruction_set(),
+             R"(","threads":)", backend.threads(), R"(,"automatic_draft":)",
+             draft ? text('"', precision_names()[int(*draft)], '"') : "null", R"(,"cache_bytes":)",
+             engine.stepper().cache_bytes(), R"(,"passes":)", engine.stepper().passes(),
+             R"(,"tokens_computed":)", engine.stepper().tokens_computed(), "}");
     *json = last_reply.c_str();
   });
 }

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 
 #include "backend/layout.h"
 #include "backend/query.h"
@@ -42,8 +43,19 @@ struct Rows {
 
 struct Matrix {
   Device<std::byte> data;
-  int inputs = 0, outputs = 0;
-  Precision precision = Precision::kFloat32;
+  MatrixLayout layout;
+};
+
+// The largest Euclidean norms over an int8 matrix's columns.
+struct RoundingBounds {
+  float column = 0;              // as it was given
+  float rounded = 0, error = 0;  // as it is stored, and of its rounding, in units of its scale
+};
+
+// An int8 copy of the head, from which a back end may tell which logits cannot matter.
+struct Screen {
+  Matrix matrix;
+  RoundingBounds bounds;
 };
 
 struct Norm {
@@ -129,11 +141,17 @@ class Backend {
   virtual const char* instruction_set() const = 0;
   virtual int threads() const = 0;
 
+  virtual int64_t free_bytes() const = 0;
   virtual Buffer allocate(size_t bytes) = 0;
   // Makes stored weights readable by the device. The host's copy outlives the result.
   virtual Buffer adopt(const void* weights, size_t bytes) = 0;
   virtual void upload(const void* host, Device<std::byte> to, size_t bytes) = 0;
   virtual void download(const Rows& from, float* host) = 0;
+
+  // Writes a matrix again in a narrower precision; nothing if a weight is out of its range.
+  // `gain` may be null; it is the weight of the norm before a head.
+  virtual std::optional<RoundingBounds> convert(const Matrix& from, Device<float> gain,
+                                                const Matrix& to) = 0;
 
   // out[i] = scale * column ids[i] of the table
   virtual void embed(const Matrix& table, Device<int32_t> ids, float scale, const Rows& out) = 0;
@@ -152,8 +170,9 @@ class Backend {
                      Device<Slot> slots) = 0;
   virtual void attend(const Attention& attention) = 0;
 
-  // Answers queries[i] from row i, which it may overwrite.
-  virtual void select(const Rows& logits, Query* queries) = 0;
+  // Answers queries[i] from row i of the head's product, for which head.out is only room. A
+  // screen is given only if every query has few contenders, and never changes an answer.
+  virtual void select(const Product& head, const Screen* screen, Query* queries) = 0;
 };
 
 }  // namespace fg

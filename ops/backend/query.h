@@ -1,6 +1,7 @@
 // What search asks of one row of logits, and the few tokens that come back.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -26,6 +27,18 @@ struct Query {
     kCopy,       // the whole row, to `destination`; log-probabilities with want_log_probs
   };
 
+  // How many of the best tokens the answer depends on; 0 if it depends on all.
+  int contenders() const {
+    if (want_log_probs || edits_after_softmax) return 0;
+    if (mode == Mode::kBest) return count;
+    return mode == Mode::kSample && !(top_p < 1 && top_p_of_whole_mass) ? top_k : 0;
+  }
+
+  float penalise(float logit) const { return logit < 0 ? logit * penalty : logit / penalty; }
+  float penalise(int32_t token, float logit) const {
+    return std::binary_search(penalised.begin(), penalised.end(), token) ? penalise(logit) : logit;
+  }
+
   Mode mode = Mode::kBest;
   int count = 1;
   int32_t target = 0;
@@ -34,7 +47,7 @@ struct Query {
   // Edits. `masked` always comes before the softmax; the others after it if edits_after_softmax,
   // and nothing is renormalised then.
   std::vector<TokenRange> masked, banned;
-  std::vector<int32_t> penalised;  // distinct
+  std::vector<int32_t> penalised;  // ascending and distinct
   float penalty = 1;
   bool edits_after_softmax = false;
 

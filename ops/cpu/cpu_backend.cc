@@ -8,6 +8,8 @@
 #include <vector>
 
 #include "cpu/memory.h"
+#include "cpu/multiplier.h"
+#include "cpu/screening.h"
 #include "cpu/selector.h"
 #include "cpu/stored.h"
 #include "cpu/thread_pool.h"
@@ -15,8 +17,6 @@
 namespace fg::cpu {
 namespace {
 
-// A block of packed rows stays in the second-level cache while the weights stream past it.
-constexpr int kBlockRows = 132;
 // Queries per attention task: several tiles, so that a thread reuses the keys it has fetched.
 constexpr int kTaskQueries = 8 * kMaxAttentionTile;
 // Rows per task of the light operations. Fewer are not worth a hand-over.
@@ -26,14 +26,17 @@ float* row(const Rows& rows, int64_t index) { return rows.data.address + index *
 
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(const Kernels& kernels, int threads) : kernels_(kernels) {
-    for (int i = 0; i < threads; ++i) workers_.push_back({Selector(kernels), {}, -1});
-  }
+  CpuBackend(const Kernels& kernels, int threads)
+      : kernels_(kernels),
+        multiplier_(kernels, threads),
+        scratch_(threads),
+        choosers_(threads, {Selector(kernels), Screening(kernels)}) {}
 
   const char* device() const override { return "cpu"; }
   const char* instruction_set() const override { return kernels_.name; }
-  int threads() const override { return int(workers_.size()); }
+  int threads() const override { return scratch_.threads(); }
 
+  int64_t free_bytes() const override { return cpu::free_bytes(); }
   Buffer allocate(size_t bytes) override { return allocate_block(bytes); }
 
   Buffer adopt(const void* weights, size_t bytes) override {
@@ -50,9 +53,19 @@ class CpuBackend final : public Backend {
     }
   }
 
+  std::optional<RoundingBounds> convert(const Matrix& from, Device<float> gain,
+                                        const Matrix& to) override {
+    const Encoded result =
+        encode(to.layout, read_stored(from), gain.address, to.data.address, threads());
+    return result.in_range ? std::optional(result.bounds) : std::nullopt;
+  }
+
   void embed(const Matrix& table, Device<int32_t> ids, float scale, const Rows& out) override {
-    parallel_for(threads(), out.count,
-                 [&](int64_t i, int) { unpack_column(table, ids.address[i], scale, row(out, i)); });
+    scratch_.reserve(table.layout.depth);
+    parallel_for(threads(), out.count, [&](int64_t i, int thread) {
+      read_column(table, ids.address[i], scale, scratch_[thread]);
+      std::copy_n(scratch_[thread], out.width, row(out, i));
+    });
   }
 
   void gather(const Rows& from, Device<int32_t> indices, bool add, const Rows& out) override {
@@ -73,26 +86,7 @@ class CpuBackend final : public Backend {
              [&](int i) { kernels_.normalise(norm, row(rows, i), rows.width, row(rows, i)); });
   }
 
-  void multiply(const Product& product) override {
-    const int64_t rows = product.in.count, depth = round_up(product.in.width, kPanel);
-    const int64_t blocks = divide_up(rows, kBlockRows);
-    const int64_t groups = divide_up(product.linear.matrix.outputs, kColumnGroup);
-    const int64_t tallest = std::min<int64_t>(rows, kBlockRows);
-    reserve_scratch(tallest * depth + std::max(depth, tallest * kColumnGroup));
-    for (Worker& worker : workers_) worker.packed_block = -1;
-    // Each thread norms and packs the rows for itself: cheaper than a barrier, and they are then
-    // in its own cache.
-    parallel_for(threads(), blocks * groups, [&](int64_t task, int thread) {
-      Worker& worker = workers_[thread];
-      const int64_t index = task / groups;
-      const int first = int(rows * index / blocks), end = int(rows * (index + 1) / blocks);
-      float* scratch = worker.scratch.as<float>().address;
-      const RowBlock block{first, end - first, scratch, scratch + tallest * depth};
-      if (worker.packed_block != index) kernels_.pack_rows(product, block);
-      worker.packed_block = index;
-      kernels_.multiply_columns(product, block, int(task % groups));
-    });
-  }
+  void multiply(const Product& product) override { multiplier_.run(product); }
 
   void angles(Device<float> frequencies, Device<int32_t> positions, const Rows& out) override {
     const int half = out.width / 2;
@@ -155,29 +149,39 @@ class CpuBackend final : public Backend {
       keys = std::max(keys, tables.rows.address[i].keys);
     }
     const int64_t stride = (divide_up(keys, kPanel) | 1) * kPanel;  // odd lines: no shared sets
-    reserve_scratch(kMaxAttentionTile * stride);
+    scratch_.reserve(kMaxAttentionTile * stride);
     parallel_for(threads(), attention_tasks_.size(), [&](int64_t task, int thread) {
-      kernels_.attend(attention, attention_tasks_[task],
-                      workers_[thread].scratch.as<float>().address, stride);
+      kernels_.attend(attention, attention_tasks_[task], scratch_[thread], stride);
     });
   }
 
-  void select(const Rows& logits, Query* queries) override {
-    for (Worker& worker : workers_) worker.selector.reserve(logits.width);
+  void select(const Product& head, const Screen* screen, Query* queries) override {
+    const Rows& logits = head.out;
+    for (Chooser& chooser : choosers_) {
+      chooser.selector.reserve(logits.width);
+      if (screen) chooser.screening.reserve(head.linear.matrix.layout);
+    }
     for (int i = 0; i < logits.count; ++i) {
       queries[i].candidates.clear();
       queries[i].candidates.reserve(queries[i].count);
     }
+    Product first = head;
+    if (screen) first.linear.matrix = screen->matrix;
+    multiply(first);
     parallel_for(threads(), logits.count, [&](int64_t i, int thread) {
-      workers_[thread].selector.answer(row(logits, i), logits.width, queries[i]);
+      auto& [selector, screening] = choosers_[thread];
+      if (screen) {
+        screening.answer(head, *screen, int(i), multiplier_.terms(int(i)), selector, queries[i]);
+      } else {
+        selector.answer(row(logits, i), logits.width, queries[i]);
+      }
     });
   }
 
  private:
-  struct alignas(128) Worker {
+  struct alignas(128) Chooser {
     Selector selector;
-    Buffer scratch;
-    int64_t packed_block;
+    Screening screening;
   };
 
   template <class Body>
@@ -188,15 +192,10 @@ class CpuBackend final : public Backend {
     });
   }
 
-  void reserve_scratch(int64_t floats) {
-    const size_t bytes = floats * sizeof(float);
-    for (Worker& worker : workers_) {
-      if (worker.scratch.bytes < bytes) worker.scratch = allocate_block(bytes);
-    }
-  }
-
   const Kernels& kernels_;
-  std::vector<Worker> workers_;
+  Multiplier multiplier_;
+  Scratch scratch_;
+  std::vector<Chooser> choosers_;
   std::vector<AttentionTask> attention_tasks_;
 };
 

@@ -1,5 +1,9 @@
 #include "cpu/kernels.h"
 
+#if defined(__aarch64__)
+#include <sys/auxv.h>
+#endif
+
 #include <cstdlib>
 #include <string>
 
@@ -7,17 +11,37 @@
 
 namespace fg::cpu {
 
-extern const Kernels kernels_generic, kernels_avx2, kernels_avx512;
+extern const Kernels kernels_generic, kernels_avx2, kernels_avx512, kernels_neon;
+
+#if defined(__x86_64__) && !defined(FG_SIMDE)
+// The AVX-512 table, less the kernels whose extensions this processor lacks.
+static Kernels usable_avx512() {
+  Kernels table = kernels_avx512;
+  if (!__builtin_cpu_supports("avx512bf16")) {
+    table.products[int(Precision::kBfloat16)] = table.bfloat16_widening;
+  }
+  if (!__builtin_cpu_supports("avx512vnni")) {
+    for (const Precision precision : {Precision::kInt8, Precision::kInt4}) {
+      table.products[int(precision)] = kernels_avx2.products[int(precision)];
+    }
+  }
+  return table;
+}
+#endif
 
 std::vector<const Kernels*> supported_kernels() {
   std::vector<const Kernels*> tables;
 #if defined(FG_SIMDE)
   tables = {&kernels_avx512, &kernels_avx2};
 #elif defined(__x86_64__)
+  // Every processor with AVX2 and FMA also has F16C.
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-    if (__builtin_cpu_supports("avx512f")) tables.push_back(&kernels_avx512);
+    static const Kernels avx512 = usable_avx512();
+    if (__builtin_cpu_supports("avx512bw")) tables.push_back(&avx512);
     tables.push_back(&kernels_avx2);
   }
+#elif defined(__aarch64__)
+  if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) tables.push_back(&kernels_neon);
 #endif
   tables.push_back(&kernels_generic);
   return tables;

@@ -9,11 +9,29 @@
 
 namespace fg::cpu {
 
-// The rows of a product that one thread works on, and its memory for them.
+// What a product with a centred matrix keeps of a row, beside its packed values.
+struct RowTerms {
+  float exact[kExactInputs];
+  float times_mean;
+  // Squared norms: of the row, and in int8 of the row as it is rounded and of that rounding.
+  double square, rotated_square, error_square;
+};
+
+// Rows of a product that are packed and multiplied together.
 struct RowBlock {
   int first, count;
-  float* packed;  // [count, inputs rounded up to kPanel], rearranged
-  float* spare;   // the larger of [inputs rounded up] and [count, kColumnGroup]
+  std::byte* packed;  // count * depth / kBlock * row_bytes
+  RowTerms* terms;    // [count], for a centred matrix
+};
+
+struct ProductKernels {
+  int row_bytes;  // per packed row and block of inputs; never more than its floats take
+  // Row block.first + index, normed and scaled. spare: [depth]
+  void (*pack_row)(const Product& product, const RowBlock& block, int index, float* spare);
+  // Output columns [group * kColumnGroup, +kColumnGroup). sums: [block.count, kColumnGroup]
+  void (*multiply_group)(const Product& product, const RowBlock& block, int group, float* sums);
+  // One panel of one row, with the very same result.
+  void (*multiply_panel)(const Product& product, const RowBlock& row, int panel, float* sums);
 };
 
 // Queries of one group that read one key head. Query q is row q / n and head q % n of the n query
@@ -25,13 +43,18 @@ struct AttentionTask {
 constexpr int kMaxAttentionTile = 6;
 
 struct Kernels {
+  // A head's rows are never rounded to bfloat16: their few huge inputs would swamp the logits.
+  const ProductKernels& product(const MatrixLayout& layout) const {
+    return layout.centred && layout.precision == Precision::kBfloat16
+               ? bfloat16_widening
+               : products[int(layout.precision)];
+  }
+
   const char* name;
+  ProductKernels products[kPrecisions];
+  ProductKernels bfloat16_widening;
 
   void (*normalise)(const Norm& norm, const float* in, int width, float* out);
-
-  void (*pack_rows)(const Product& product, const RowBlock& block);
-  // Output columns [group * kColumnGroup, +kColumnGroup) of the packed rows.
-  void (*multiply_columns)(const Product& product, const RowBlock& block, int group);
 
   // scores: [kMaxAttentionTile, stride], with stride >= the most keys, rounded up to kPanel.
   void (*attend)(const Attention& attention, const AttentionTask& task, float* scores,
@@ -42,6 +65,8 @@ struct Kernels {
   // Sums exp((value - shift) * scale); keeps the terms if `terms` is not null.
   float (*sum_exp)(const float* values, int size, float shift, float scale, float* terms);
   void (*subtract_twice)(float* values, int size, float first, float second);
+  // Adds scale * per_scale + fixed + |value| * 2^-21.
+  void (*add_margins)(float* values, const float* scales, int size, float per_scale, float fixed);
   // The first index from `begin` on whose value is above the threshold or NaN, else size.
   int (*find_above)(const float* values, int begin, int size, float threshold);
 };

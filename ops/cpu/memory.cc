@@ -7,8 +7,10 @@
 
 #include <algorithm>
 #include <array>
+#include <fstream>
 #include <mutex>
 #include <new>
+#include <string>
 
 namespace fg::cpu {
 namespace {
@@ -86,6 +88,21 @@ Buffer allocate_block(size_t bytes) {
     spare.give({block, mapped});
   };
   return {std::shared_ptr<void>(memory, release), bytes};
+}
+
+int64_t free_bytes() {
+  const auto field = [](const char* path, const std::string& name, int64_t missing) {
+    std::ifstream file(path);
+    for (std::string word; file >> word;) {
+      if (int64_t value; word == name && file >> value) return value;
+    }
+    return missing;
+  };
+  int64_t bytes = 1024 * field("/proc/meminfo", "MemAvailable:", INT64_MAX / 1024);
+  if (int64_t limit; std::ifstream("/sys/fs/cgroup/memory.max") >> limit) {
+    bytes = std::min(bytes, limit - field("/sys/fs/cgroup/memory.stat", "anon", 0));
+  }
+  return bytes;
 }
 
 void prefer_huge_pages(void* memory, size_t bytes) {

@@ -15,8 +15,6 @@ void ban(float* logits, const std::vector<TokenRange>& ranges) {
   for (const auto& [begin, end] : ranges) std::fill(logits + begin, logits + end, -kInfinity);
 }
 
-float just_below(float value) { return std::nextafter(value, -kInfinity); }
-
 }  // namespace
 
 void Selector::reserve(int vocabulary) {
@@ -36,14 +34,11 @@ Selector::Softmax Selector::softmax(float temperature) {
 }
 
 void Selector::edit(const Query& query) {
-  for (const int32_t token : query.penalised) {
-    float& logit = logits_[token];
-    logit = logit < 0 ? logit * query.penalty : logit / query.penalty;
-  }
+  for (const int32_t token : query.penalised) logits_[token] = query.penalise(logits_[token]);
   ban(logits_, query.banned);
 }
 
-void Selector::find_best(const float* values, int count) {
+const std::vector<Selector::Entry>& Selector::find_best(const float* values, int count) {
   // Values above the worst one kept pile up to twice the count, and are then cut back.
   const auto cut = [&] {
     std::nth_element(entries_.begin(), entries_.begin() + count - 1, entries_.end(), better);
@@ -55,20 +50,24 @@ void Selector::find_best(const float* values, int count) {
   for (int i = 0; (i = kernels_.find_above(values, i, size_, threshold)) < size_; ++i) {
     if (!(values[i] < kInfinity)) {
       not_finite_ = true;
-      return entries_.clear();
+      entries_.clear();
+      break;
     }
     entries_.push_back({values[i], i});
     if (int(entries_.size()) == 2 * count) threshold = cut();
   }
   if (int(entries_.size()) > count) cut();
   std::sort(entries_.begin(), entries_.end(), better);
+  return entries_;
 }
 
-void Selector::find_all_above(const float* values, float threshold) {
+const std::vector<Selector::Entry>& Selector::find_from(const float* values, float lowest) {
+  const float threshold = std::nextafter(lowest, -kInfinity);
   entries_.clear();
   for (int i = 0; (i = kernels_.find_above(values, i, size_, threshold)) < size_; ++i) {
     entries_.push_back({values[i], i});
   }
+  return entries_;
 }
 
 Selector::Entry Selector::boundary(double mass) {
@@ -109,9 +108,9 @@ int32_t Selector::draw(const Query& query) {
     work_.resize(size_);
     total = kernels_.sum_exp(logits_, size_, peak, scale, work_.data());
     // Tokens below this hold less than 1 - top_p together, so none of them is kept.
-    find_all_above(work_.data(), float((1 - query.top_p) * total / size_ / 2));
+    find_from(work_.data(), std::max(float((1 - query.top_p) * total / size_ / 2), 1e-37f));
   } else {
-    find_all_above(logits_, just_below(entries_.back().value));  // ties with the k-th stay
+    find_from(logits_, entries_.back().value);  // ties with the k-th stay
     for (Entry& entry : entries_) total += entry.value = std::exp((entry.value - peak) * scale);
     if (query.top_p < 1 && query.top_p_of_whole_mass) {
       total = kernels_.sum_exp(logits_, size_, peak, scale, nullptr);
@@ -132,13 +131,16 @@ int32_t Selector::draw(const Query& query) {
   return entries_.back().token;
 }
 
-void Selector::answer(float* logits, int vocabulary, Query& query) {
+void Selector::open(float* logits, int vocabulary, const Query& query) {
   logits_ = logits;
   size_ = int(round_up(vocabulary, kPanel));
   not_finite_ = false;
   std::fill(logits + vocabulary, logits + size_, -kInfinity);
   ban(logits, query.masked);
+}
 
+void Selector::answer(float* logits, int vocabulary, Query& query) {
+  open(logits, vocabulary, query);
   const bool copying = query.mode == Query::Mode::kCopy;
   const bool in_place = query.edits_after_softmax || (copying && query.want_log_probs);
   if (in_place) {

@@ -18,11 +18,21 @@ class Selector {
   // The row has room up to a multiple of kPanel, and query.candidates for query.count.
   void answer(float* logits, int vocabulary, Query& query);
 
- private:
+  // The steps of answer(), which screening also takes on its bounds.
   struct Entry {
     float value;
     int32_t token;
   };
+  // Starts on a row, and applies the query's mask.
+  void open(float* logits, int vocabulary, const Query& query);
+  void edit(const Query& query);
+  // The best finite values, best first.
+  const std::vector<Entry>& find_best(const float* values, int count);
+  // Every value from `lowest` up, by token.
+  const std::vector<Entry>& find_from(const float* values, float lowest);
+  bool saw_not_finite() const { return not_finite_; }
+
+ private:
   struct Softmax {
     float peak = 0, inverse_temperature = 1, log_total = 0;
     float log_prob(float logit) const { return (logit - peak) * inverse_temperature - log_total; }
@@ -33,11 +43,6 @@ class Selector {
   }
 
   Softmax softmax(float temperature);
-  void edit(const Query& query);
-  // The best finite values into entries_, best first.
-  void find_best(const float* values, int count);
-  // Every value above the threshold into entries_, by token.
-  void find_all_above(const float* values, float threshold);
   // The last entry of the shortest best-first prefix whose values reach the mass.
   Entry boundary(double mass);
   void perturb(const Query& query);

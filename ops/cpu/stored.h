@@ -1,26 +1,33 @@
-// Work on weights as they are stored, outside any engine.
+// Writes and reads matrices in the stored layout. Portable code, so every machine stores the same.
 #pragma once
 
 #include <cstdint>
+#include <functional>
 
 #include "backend/backend.h"
-#include "include/fast_generation.h"
 
 namespace fg::cpu {
 
+// Fills values[depth][16] with one panel's weights, and with zeros past the matrix's edges.
+using PanelReader = std::function<void(int panel, float* values)>;
+
 // Float (i, o) starts at data[i * input_stride + o * output_stride], aligned or not.
-struct PlainMatrix {
-  const std::byte* data;
-  int64_t inputs, outputs, input_stride, output_stride;
+PanelReader read_plain(const MatrixLayout& layout, const std::byte* data, int64_t input_stride,
+                       int64_t output_stride);
+// For any precision but int4.
+PanelReader read_stored(const Matrix& matrix);
+
+// out[i] = scale * element (i, column), for layout.depth inputs. For any precision but int4.
+void read_column(const Matrix& matrix, int column, float scale, float* out);
+
+struct Encoded {
+  bool in_range = true;  // false: a weight is not finite, or too large for the precision
+  RoundingBounds bounds;
 };
 
-// Writes packed_bytes(precision, inputs, outputs) bytes.
-void pack(Precision precision, const PlainMatrix& matrix, void* packed);
-
-// out[i] = scale * element (i, column)
-void unpack_column(const Matrix& matrix, int column, float scale, float* out);
-
-// Changes when any byte does, but for odds of about 2^-32. Runs at the speed of memory.
-uint64_t checksum(const fg_weight* weights, int64_t count);
+// Writes layout.bytes. `gain` is null, or the weight of the norm that feeds a centred matrix: it
+// tells which inputs are large.
+Encoded encode(const MatrixLayout& layout, const PanelReader& read, const float* gain,
+               std::byte* stored, int threads);
 
 }  // namespace fg::cpu

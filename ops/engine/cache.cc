@@ -25,6 +25,18 @@ Slot Track::append(PageSource& source) {
   return {page, position};
 }
 
+void Track::truncate(int length) {
+  while (this->length() > length) {
+    open_page_ = pages_.back();
+    if (runs_.back().begin < length) {
+      runs_.back().end = length;
+    } else {
+      runs_.pop_back();
+      pages_.pop_back();
+    }
+  }
+}
+
 Track Track::fork(int length) const {
   Track child;
   for (size_t i = 0; i < runs_.size() && runs_[i].begin < length; ++i) {

@@ -33,6 +33,9 @@ class Track {
 
   Slot append(PageSource& source);
 
+  // Forgets the positions from `length` on, which this track itself appended.
+  void truncate(int length);
+
   // A track that shares the first `length` positions, and will write to pages of its own.
   Track fork(int length) const;
 

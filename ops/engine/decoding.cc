@@ -36,7 +36,9 @@ void Decoding::schedule(Batch& batch, PageSource& pages, int& prompt_budget) {
   const int first_token = batch.size();
   first_query_ = int(batch.queries.size());
   const int left = int(prompt_.size()) - fed();
-  if (left <= 0) {
+  if (!guesses_.empty() || drafted_) {
+    schedule_guesses(batch, pages, 0);
+  } else if (left <= 0) {
     schedule_hypotheses(batch, pages);
   } else if (prompt_budget > 0) {
     // Tokens that see each other cannot be split over steps.
@@ -45,7 +47,10 @@ void Decoding::schedule(Batch& batch, PageSource& pages, int& prompt_budget) {
     schedule_prompt(batch, pages, count);
   }
   query_count_ = int(batch.queries.size()) - first_query_;
+  attend_to_source(batch, first_token);
+}
 
+void Decoding::attend_to_source(Batch& batch, int first_token) const {
   if (source_.length() == 0 || batch.size() == first_token) return;
   batch.cross.open_group(source_.length());
   const AttentionRow row{batch.cross.add_runs(source_), source_.length(), 0};
@@ -98,18 +103,89 @@ void Decoding::ask_about_target(Batch& batch, int position, int token_index) {
   }
 }
 
-bool Decoding::absorb(const Batch& batch) {
-  if (query_count_ == 0) return false;
-  const Query* answers = batch.queries.data() + first_query_;
-  for (const Query* answer = answers; answer != answers + query_count_; ++answer) {
+int Decoding::next_rows() const {
+  return std::max(int(prompt_.size()) - fed(), int(tracks_.size()));
+}
+
+int Decoding::room_for_guesses() const {
+  return search_ && fed() >= int(prompt_.size()) ? search_->lookahead() : 0;
+}
+
+int Decoding::settled() const {
+  return int(input_.prompt.size() + search_->rows()[0].tokens->size()) - 1;
+}
+
+Repeat Decoding::find_repeat(int most) const {
+  const Tokens& generated = *search_->rows()[0].tokens;
+  Tokens text = input_.prompt;
+  text.insert(text.end(), generated.begin(), generated.end());
+  Repeat best;
+  fg::find_repeat(text, text, most, best);
+  if (model_.encoder && model_.encoder->vocabulary <= model_.vocabulary()) {
+    fg::find_repeat(text, input_.source, most, best);
+  }
+  return best;
+}
+
+void Decoding::schedule_guesses(Batch& batch, PageSource& pages, int first) {
+  Track& track = tracks_[0];
+  Tokens tokens = *search_->rows()[0].tokens;
+  track.truncate(settled() + first);
+  for (int i = 0; i <= int(guesses_.size()); ++i) {
+    if (i > 0) tokens.push_back(guesses_[i - 1]);
+    if (i < first) continue;
+    const TokenInput token = input_.at(track.length(), tokens.back());
+    batch.add(token, track.append(pages));
+    Query& query = batch.ask(batch.size() - 1);
+    query.masked = model_.head.masked;
+    search_->ask_after(tokens, query);
+  }
+  batch.self.add_sequence(track, int(guesses_.size()) + 1 - first, 0);
+}
+
+void Decoding::schedule_draft(Batch& batch, PageSource& pages) {
+  first_query_ = int(batch.queries.size());
+  schedule_guesses(batch, pages, int(guesses_.size()));
+  batch.queries.back().want_log_probs = false;
+  attend_to_source(batch, batch.size() - 1);
+  drafted_ = true;
+}
+
+bool Decoding::absorb_draft(const Batch& batch) {
+  const std::vector<Candidate>& choices = batch.queries[first_query_].candidates;
+  // The check finds an end token without feeding it.
+  if (choices.empty() || options_.is_end(choices[0].token)) return false;
+  guesses_.push_back(choices[0].token);
+  return true;
+}
+
+void Decoding::take_answer(const Query* answers, int count) {
+  for (const Query* answer = answers; answer != answers + count; ++answer) {
     if (answer->not_finite) {
       refuse("the model's logits are NaN or infinite; check its weights and its inputs");
     }
     if (answer->mode == Query::Mode::kTarget) values_.push_back(answer->candidates[0].log_prob);
   }
+  if (search_) search_->advance(answers);
+}
+
+bool Decoding::absorb(const Batch& batch) {
+  if (query_count_ == 0) return false;
+  const Query* answers = batch.queries.data() + first_query_;
+  const int guesses = int(guesses_.size());
+  take_answer(answers, query_count_ - guesses);
   if (!search_) return true;
-  search_->advance(answers);
+  // An answer that follows a guess counts only if the guess was what the search then chose.
+  int right = 0;
+  while (right < guesses && !search_->done() &&
+         search_->rows()[0].tokens->back() == guesses_[right]) {
+    take_answer(answers + ++right, 1);
+  }
+  draft_record_.add(drafted_ ? right : 0, drafted_ ? std::min(right + 1, guesses) : 0);
+  guesses_.clear();
+  drafted_ = false;
   if (search_->done()) return true;
+  if (guesses > 0) tracks_[0].truncate(settled());
   std::vector<int> parents;
   for (const Search::Row& row : search_->rows()) parents.push_back(row.parent);
   tracks_ = Track::reorder(std::move(tracks_), parents);

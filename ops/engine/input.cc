@@ -138,6 +138,11 @@ void check_task(const Model& model, const Options& options) {
   if (!encodes && model.encoder && options.start_token < 0) {
     refuse("decoder_start_token_id is not set, and the model has none; give it an id");
   }
+  if (options.draft && 10 * block_bytes(*options.draft) > 3 * block_bytes(model.precision)) {
+    refuse("draft is '", precision_names()[int(*options.draft)],
+           "', which is over 30% of the model's ", precision_names()[int(model.precision)],
+           "; use a narrower one, 'auto' or None");
+  }
   if (!options.static_prompt.empty() && model.kind != Kind::kDecoder) {
     refuse("static_prompt is given, but only decoder-only models can share one; leave it out");
   }

@@ -38,14 +38,15 @@ class Tensors {
     return rows ? Rows{floats(name, int64_t(rows) * width), rows, width, width} : Rows();
   }
 
-  Matrix matrix(const std::string& name, int inputs, int outputs) {
-    const Buffer buffer = take(name, packed_bytes(precision_, inputs, outputs),
-                               text("[", inputs, ", ", outputs, "]"));
-    return {buffer.as<std::byte>(), inputs, outputs, precision_};
+  Matrix matrix(const std::string& name, int inputs, int outputs, bool vocabulary) {
+    const MatrixLayout layout(precision_, inputs, outputs, vocabulary);
+    return {take(name, layout.bytes, text("[", inputs, ", ", outputs, "]")).as<std::byte>(),
+            layout};
   }
 
-  Linear linear(const std::string& name, int inputs, int outputs) {
-    return {matrix(name + ".weight", inputs, outputs), floats_if_present(name + ".bias", outputs)};
+  Linear linear(const std::string& name, int inputs, int outputs, bool vocabulary = false) {
+    return {matrix(name + ".weight", inputs, outputs, vocabulary),
+            floats_if_present(name + ".bias", outputs)};
   }
 
   // `kind` gives the epsilon and whether the mean is subtracted.
@@ -130,7 +131,8 @@ Stack load_stack(const Json& spec, const std::string& name, const Model& model, 
   norm.epsilon = float(fields.real("norm_epsilon", 0, 1));
 
   if (embeds) {
-    stack.embedding = tensors.matrix(name + "embedding", model.embedding_size, stack.vocabulary);
+    stack.embedding =
+        tensors.matrix(name + "embedding", model.embedding_size, stack.vocabulary, true);
     if (model.embedding_size != hidden || tensors.has(name + "project_in.weight")) {
       stack.project_in = tensors.linear(name + "project_in", model.embedding_size, hidden);
     }
@@ -170,7 +172,7 @@ Head load_head(Fields& fields, const Model& model, Tensors& tensors) {
     head.transform = tensors.linear("head.transform", model.hidden_size, model.embedding_size);
     head.norm = tensors.norm_if_present("head.norm", model.embedding_size, norm);
   }
-  head.output = tensors.linear("head", model.embedding_size, model.vocabulary());
+  head.output = tensors.linear("head", model.embedding_size, model.vocabulary(), true);
   return head;
 }
 
@@ -189,8 +191,8 @@ Model Model::load(const Json& spec, const std::vector<fg_weight>& weights, Backe
     }
     model.weights.push_back(backend.adopt(weight.data, weight.bytes));
   }
-  const Precision precision = Precision(fields.choice("precision", precision_names()));
-  Tensors tensors(fields.require("tensors"), model.weights, precision);
+  model.precision = Precision(fields.choice("precision", precision_names()));
+  Tensors tensors(fields.require("tensors"), model.weights, model.precision);
   model.kind = Kind(fields.choice("kind", {"decoder", "encoder_decoder", "prefix_lm", "encoder"}));
   model.hidden_size = fields.integer("hidden_size", 1, kMaxWidth);
   model.embedding_size = fields.integer("embedding_size", 1, kMaxWidth);

@@ -55,6 +55,7 @@ struct Model {
   int vocabulary() const { return decoder ? decoder->vocabulary : 0; }
 
   Kind kind;
+  Precision precision;
   int hidden_size, embedding_size;
   std::optional<Stack> encoder, decoder;
   Head head;

@@ -24,7 +24,9 @@ CacheShape shape_of(const std::optional<Stack>& stack, bool all_layers) {
 
 Stepper::Stepper(const Model& model, Backend& backend)
     : model_(model),
-      transformer_(model, backend),
+      derived_(model, backend),
+      transformer_(model, backend, &derived_),
+      guesser_(model, backend, derived_),
       pages_(backend, shape_of(model.decoder, true)),
       encoder_pages_(backend, shape_of(model.encoder, false)) {}
 
@@ -147,15 +149,19 @@ void Stepper::keep_static_prompt(const Live& live) {
 }
 
 void Stepper::decode() {
-  Batch batch;
   std::vector<Live*> riders;
-  int prompt_budget = kPromptBudget;
+  std::vector<Decoding*> decodings;
   for (Live& live : live_) {
     if (!live.decoding || live.decoding->done()) continue;
-    live.decoding->schedule(batch, pages_, prompt_budget);
     riders.push_back(&live);
+    decodings.push_back(live.decoding.get());
   }
   if (riders.empty()) return;
+  guesser_.guess(decodings, pages_);
+  Batch batch;
+  int prompt_budget = kPromptBudget;
+  for (Decoding* decoding : decodings) decoding->schedule(batch, pages_, prompt_budget);
+  ++passes_;
   transformer_.embed(*model_.decoder, batch);
   transformer_.decode(batch);
   tokens_computed_ += batch.size();

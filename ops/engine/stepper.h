@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "engine/decoding.h"
+#include "engine/guesser.h"
 #include "engine/request.h"
 #include "engine/transformer.h"
 
@@ -27,6 +28,7 @@ class Stepper {
   void step();
 
   int64_t cache_bytes() const { return pages_.bytes_in_use(); }
+  int64_t passes() const { return passes_; }
   int64_t tokens_computed() const { return tokens_computed_; }
 
  private:
@@ -51,11 +53,13 @@ class Stepper {
   void decode();
 
   const Model& model_;
+  Derived derived_;
   Transformer transformer_;
+  Guesser guesser_;
   PageSource pages_, encoder_pages_;
   std::deque<StaticPrompt> static_prompts_;  // oldest first
   std::list<Live> live_;
-  std::atomic<int64_t> tokens_computed_ = 0;
+  std::atomic<int64_t> passes_ = 0, tokens_computed_ = 0;
 };
 
 }  // namespace fg

@@ -7,6 +7,8 @@ namespace {
 
 // Logits exist for at most this many rows at a time.
 constexpr int kHeadRows = 128;
+// Each contender costs a screened row a panel of the real head, which it shares with no other row.
+constexpr int kMaxScreenedContenders = 64;
 
 }  // namespace
 
@@ -165,8 +167,12 @@ void Transformer::answer(Batch& batch) {
       norm = head.norm;
     }
     const Rows logits = rows(logits_buffer_, count, model_.vocabulary());
-    backend_.multiply({states, logits, head.output, norm, head.scale});
-    backend_.select(logits, batch.queries.data() + first);
+    Query* queries = batch.queries.data() + first;
+    const bool few = std::all_of(queries, queries + count, [](const Query& query) {
+      return query.contenders() > 0 && query.contenders() <= kMaxScreenedContenders;
+    });
+    const Screen* screen = few && derived_ ? derived_->screen() : nullptr;
+    backend_.select({states, logits, head.output, norm, head.scale}, screen, queries);
   }
 }
 

@@ -4,13 +4,16 @@
 #include <vector>
 
 #include "engine/batch.h"
+#include "engine/derived.h"
 #include "engine/model.h"
 
 namespace fg {
 
 class Transformer {
  public:
-  Transformer(const Model& model, Backend& backend) : model_(model), backend_(backend) {}
+  // Without `derived`, the head is never screened.
+  Transformer(const Model& model, Backend& backend, Derived* derived)
+      : model_(model), backend_(backend), derived_(derived) {}
 
   // Starts a pass with the embeddings of the batch's tokens, or with the host's hidden states.
   void embed(const Stack& stack, const Batch& batch);
@@ -39,6 +42,7 @@ class Transformer {
 
   const Model& model_;
   Backend& backend_;
+  Derived* derived_;
   Buffer hidden_buffer_, projected_buffer_, attended_buffer_, inner_buffer_, angles_buffer_;
   Buffer logits_buffer_;
   std::vector<Buffer> uploads_;  // reused in the same order by every pass

@@ -25,12 +25,19 @@ typedef struct {
   int64_t bytes;
 } fg_weight;
 
-// Size of an [inputs, outputs] matrix in the stored layout.
-fg_status fg_packed_bytes(const char* precision, int64_t inputs, int64_t outputs, int64_t* bytes);
+typedef struct {
+  const char* name;  // for messages
+  const char* precision;
+  // Float (i, o) starts i * input_stride + o * output_stride bytes into data, aligned or not.
+  const void* data;
+  int64_t inputs, outputs, input_stride, output_stride;
+  int32_t is_vocabulary;  // an embedding or the head
+  const float* gain;      // null, or for a head the [inputs] weights of the norm before it
+} fg_matrix;
 
-// Float (i, o) starts i * input_stride + o * output_stride bytes into the source, aligned or not.
-fg_status fg_pack(const char* precision, const void* source, int64_t inputs, int64_t outputs,
-                  int64_t input_stride, int64_t output_stride, void* packed);
+// The matrix's size in the stored layout, and the matrix in it.
+fg_status fg_packed_bytes(const fg_matrix* matrix, int64_t* bytes);
+fg_status fg_pack(const fg_matrix* matrix, void* packed);
 
 // A hint for memory that weights are about to be written to.
 void fg_prefer_huge_pages(void* memory, int64_t bytes);

@@ -68,6 +68,14 @@ void read_sampling(Fields& fields, Options& options) {
       float(fields.real("min_alternative_expansion_prob", 0, 1, 0));
 }
 
+void read_draft(Fields& fields, Options& options) {
+  std::vector<const char*> names = precision_names();
+  names.push_back("auto");
+  const int choice = fields.choice("draft", names, -1);
+  options.guesses = choice >= 0;
+  if (options.guesses && choice < kPrecisions) options.draft = Precision(choice);
+}
+
 EarlyStopping read_early_stopping(Fields& fields) {
   const Json* value = fields.find("early_stopping");
   if (!value) return EarlyStopping::kOff;
@@ -135,6 +143,7 @@ Options Options::parse(const Json& json, int vocabulary) {
   read_constraints(fields, options);
   read_beams(fields, options);  // first: wrappers ask for num_beams sequences
   read_sampling(fields, options);
+  read_draft(fields, options);
   fields.refuse_unread();
   const bool completes_by_beams = options.task == Task::kAlternatives && options.num_beams > 1;
   if (options.task == Task::kBeam || completes_by_beams) check_beams(options);

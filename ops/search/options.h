@@ -3,8 +3,10 @@
 
 #include <cmath>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
+#include "backend/layout.h"
 #include "backend/query.h"
 #include "common/json.h"
 #include "search/beam_rules.h"
@@ -39,6 +41,8 @@ struct Options {
   Tokens end_tokens;
   int32_t start_token, forced_first, forced_last;  // -1: none
   Tokens static_prompt;
+  bool guesses;
+  std::optional<Precision> draft;  // none with guesses: the engine chooses
 
   float repetition_penalty;
   int no_repeat_ngram_size;

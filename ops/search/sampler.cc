@@ -13,19 +13,15 @@ class Sampler final : public Search {
     for (int i = 0; i < int(sequences_.size()); ++i) keep(i, 0);
   }
 
-  void ask(int row, Query& query) const override {
-    const Options& options = this->options();
-    constraints_.edit(*rows_[row].tokens, query);
-    query.want_log_probs = options.return_scores && !scores_logits();
-    if (options.task != Task::kSample) return;
-    if (options.score_rule == ScoreRule::kSum) query.log_prob_temperature = options.temperature;
-    if (options.top_k == 1) return;
-    query.mode = Query::Mode::kSample;
-    query.temperature = options.temperature;
-    query.top_k = options.top_k;
-    query.top_p = options.top_p;
-    query.top_p_of_whole_mass = options.top_p_of_whole_mass;
-    query.random_key = derive_key(derive_key(constraints_.seed, live_[row]), length_);
+  void ask(int row, Query& query) const override { ask(live_[row], *rows_[row].tokens, query); }
+
+  int lookahead() const override {
+    const int chosen = constraints_.max_new_tokens - (options().forced_last >= 0);
+    return rows_.size() == 1 ? chosen - length_ - 1 : 0;
+  }
+
+  void ask_after(const Tokens& generated, Query& query) const override {
+    ask(live_[0], generated, query);
   }
 
   void report(Results& results) const override {
@@ -47,6 +43,21 @@ class Sampler final : public Search {
   }
 
  private:
+  void ask(int sequence, const Tokens& generated, Query& query) const {
+    const Options& options = this->options();
+    constraints_.edit(generated, query);
+    query.want_log_probs = options.return_scores && !scores_logits();
+    if (options.task != Task::kSample) return;
+    if (options.score_rule == ScoreRule::kSum) query.log_prob_temperature = options.temperature;
+    if (options.top_k == 1) return;
+    query.mode = Query::Mode::kSample;
+    query.temperature = options.temperature;
+    query.top_k = options.top_k;
+    query.top_p = options.top_p;
+    query.top_p_of_whole_mass = options.top_p_of_whole_mass;
+    query.random_key = derive_key(derive_key(constraints_.seed, sequence), generated.size());
+  }
+
   bool scores_logits() const {
     return options().score_rule == ScoreRule::kPaddleNlp && options().task == Task::kGreedy;
   }

@@ -39,6 +39,10 @@ class Search {
   const std::vector<Row>& rows() const { return rows_; }
 
   virtual void ask(int row, Query& query) const = 0;
+  // A search of one hypothesis may also be asked what it would ask after up to this many more
+  // tokens. `generated` is its new tokens and those.
+  virtual int lookahead() const { return 0; }
+  virtual void ask_after(const Tokens& /*generated*/, Query& /*query*/) const {}
   // Takes one answered query per row. Throws if no token is left to choose.
   void advance(const Query* answers);
 

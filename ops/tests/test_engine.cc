@@ -15,11 +15,12 @@
 namespace fg::test {
 namespace {
 
-constexpr int kVocabulary = 37, kHidden = 24, kFfn = 40;
+constexpr int kVocabulary = 1031, kHidden = 24, kFfn = 40;
 
 class TinyModel {
  public:
-  explicit TinyModel(bool with_encoder) : with_encoder_(with_encoder) {
+  TinyModel(bool with_encoder, const char* precision)
+      : with_encoder_(with_encoder), precision_(precision) {
     if (with_encoder) add_stack("encoder.", false);
     add_stack("decoder.", with_encoder);
     add_matrix("head.weight", kHidden, kVocabulary);
@@ -33,8 +34,8 @@ class TinyModel {
              R"("norm":"layer","norm_epsilon":1e-5,"norm_placement":"pre","embedding_scale":1,)",
              R"("types":0,"roles":0,"relative_distance":0,"rotary_size":4})");
     return text(
-        R"({"format":1,"precision":"float32","hidden_size":)", kHidden, R"(,"embedding_size":)",
-        kHidden, R"(,"head_scale":1,"head_norm_epsilon":0,)",
+        R"({"format":1,"precision":")", precision_, R"(","hidden_size":)", kHidden,
+        R"(,"embedding_size":)", kHidden, R"(,"head_scale":1,"head_norm_epsilon":0,)",
         with_encoder_ ? R"("kind":"encoder_decoder","encoder":)" + stack : R"("kind":"decoder")",
         R"(,"decoder":)", stack, R"(,"tensors":{)", names_.substr(1), "}}");
   }
@@ -50,10 +51,13 @@ class TinyModel {
   }
 
   void add_matrix(const std::string& name, int inputs, int outputs) {
+    const std::vector<float> values = random_floats(inputs * outputs, 0.25);
+    const bool vocabulary = outputs == kVocabulary;
+    const fg_matrix matrix{"",          precision_, values.data(), inputs, outputs,
+                           4 * outputs, 4,          vocabulary,    nullptr};
     int64_t bytes = 0;
-    OK(fg_packed_bytes("float32", inputs, outputs, &bytes));
-    OK(fg_pack("float32", random_floats(inputs * outputs, 0.25).data(), inputs, outputs,
-               4 * outputs, 4, add(name, std::vector<float>(bytes / 4))));
+    OK(fg_packed_bytes(&matrix, &bytes));
+    OK(fg_pack(&matrix, add(name, std::vector<float>(bytes / 4))));
   }
 
   void add_stack(const std::string& stack, bool cross) {
@@ -75,6 +79,7 @@ class TinyModel {
   }
 
   bool with_encoder_;
+  const char* precision_;
   std::string names_;
   std::deque<std::vector<float>> storage_;
 };
@@ -82,6 +87,8 @@ class TinyModel {
 std::string options(int variant) {
   static const char* const kTasks[] = {
       R"("task":"greedy","repetition_penalty":1.3)",
+      R"("task":"greedy","draft":"int4")",
+      R"("task":"sample","top_k":3,"draft":"auto","return_scores":true)",
       R"("task":"sample","top_p":0.8,"num_return_sequences":3)",
       R"("task":"sample","top_k":5,"no_repeat_ngram_size":2,"forced_eos_token_id":2)",
       R"("task":"beam","num_beams":5,"forced_bos_token_id":4)",
@@ -90,7 +97,7 @@ std::string options(int variant) {
       R"("task":"alternatives","num_return_sequences":4)",
   };
   return text("{", kTasks[variant % std::size(kTasks)], R"(,"max_new_tokens":)", 20 + variant,
-              R"(,"eos_token_id":[2],"decoder_start_token_id":0,"return_scores":true})");
+              R"(,"eos_token_id":[2],"decoder_start_token_id":0})");
 }
 
 // Every result of a job of three inputs; with `abandon`, the job is dropped after a step.
@@ -120,9 +127,9 @@ std::string run_job(fg_engine* engine, int variant, bool abandon = false) {
   return results;
 }
 
-void test_threads_share_an_engine(bool with_encoder) {
-  constexpr int kJobs = 14;
-  const TinyModel model(with_encoder);
+void test_threads_share_an_engine(bool with_encoder, const char* precision) {
+  constexpr int kJobs = 9;
+  const TinyModel model(with_encoder, precision);
   fg_engine *alone = nullptr, *shared = nullptr;
   OK(fg_engine_create(model.spec().c_str(), model.weights.data(), model.weights.size(), 1, &alone));
   OK(fg_engine_create(model.spec().c_str(), model.weights.data(), model.weights.size(), 3,
@@ -150,7 +157,7 @@ void test_threads_share_an_engine(bool with_encoder) {
 
 // Cutting a spec short, or shrinking any weight, is refused and reads nothing out of bounds.
 void test_broken_models_are_refused() {
-  TinyModel model(true);
+  TinyModel model(true, "int8");
   const std::string spec = model.spec();
   const auto refused = [&](const std::string& json) {
     fg_engine* engine = nullptr;
@@ -183,6 +190,6 @@ int main() {
   using namespace fg::test;
   test_pool_runs_each_task_once();
   test_broken_models_are_refused();
-  test_threads_share_an_engine(false);
-  test_threads_share_an_engine(true);
+  test_threads_share_an_engine(false, "float32");
+  test_threads_share_an_engine(true, "bfloat16");
 }

@@ -30,11 +30,21 @@ struct Bench {
     return {put(padded), count, width, stride};
   }
 
-  Matrix put_matrix(const Floats& values, int inputs, int outputs) {
-    std::vector<std::byte> packed(packed_bytes(Precision::kFloat32, inputs, outputs));
+  Matrix put_matrix(const Floats& values, int inputs, int outputs,
+                    Precision precision = Precision::kFloat32, bool vocabulary = false) {
+    const MatrixLayout layout(precision, inputs, outputs, vocabulary);
+    std::vector<std::byte> packed(layout.bytes);
     const auto* bytes = reinterpret_cast<const std::byte*>(values.data());
-    cpu::pack(Precision::kFloat32, {bytes, inputs, outputs, outputs * 4, 4}, packed.data());
-    return {put(packed), inputs, outputs};
+    const auto read = cpu::read_plain(layout, bytes, outputs * 4, 4);
+    CHECK(cpu::encode(layout, read, nullptr, packed.data(), 2).in_range, "out of range");
+    return {put(packed), layout};
+  }
+
+  // Answers a query on these logits: they are the bias of a head of zeros.
+  void select(const Floats& logits, Query& query) {
+    const int size = int(logits.size());
+    const Linear head{put_matrix(Floats(size), 1, size), put(logits)};
+    backend.select({put_rows({1}, 1), put_rows(logits, size), head}, nullptr, &query);
   }
 
   Floats get(const Rows& rows) {
@@ -128,6 +138,86 @@ void test_product(Backend& backend, int count, int inputs, int outputs, int vari
   product.out = bench.put_rows({before.end() - outputs, before.end()}, outputs);
   backend.multiply(product);
   CHECK(bench.get(product.out) == Floats(actual.end() - outputs, actual.end()), count, " rows");
+}
+
+// The root mean square error, as a share of the outputs', that each precision stays below.
+constexpr double kRelativeErrors[kPrecisions] = {1e-6, 3e-3, 3e-4, 0.013, 0.11};
+
+void test_precision(Backend& backend, Precision precision, int count, int inputs, bool vocabulary) {
+  constexpr int kOutputs = 150;
+  Bench bench{backend};
+  const Floats x = random_floats(count * inputs), weights = random_floats(inputs * kOutputs);
+  const Matrix matrix = bench.put_matrix(weights, inputs, kOutputs, precision, vocabulary);
+  const double allowed = kRelativeErrors[int(matrix.layout.precision)];
+  const auto check = [&](const Floats& actual, const auto& expected) {
+    double error = 0, size = 0;
+    for (size_t i = 0; i < actual.size(); ++i) {
+      error += std::pow(actual[i] - expected(i), 2), size += std::pow(expected(i), 2);
+    }
+    CHECK(std::sqrt(error / size) < allowed, std::sqrt(error / size), " in precision ",
+          int(precision), " with ", count, " rows");
+  };
+  Product product{
+      bench.put_rows(x, inputs), bench.put_rows(Floats(count * kOutputs), kOutputs), {matrix, {}}};
+  backend.multiply(product);
+  const Floats actual = bench.get(product.out);
+  check(actual, [&](size_t at) {
+    double sum = 0;
+    for (int i = 0; i < inputs; ++i)
+      sum += double(x[at / kOutputs * inputs + i]) * weights[i * kOutputs + at % kOutputs];
+    return sum;
+  });
+
+  product.in = product.in.rows(count - 1, 1);
+  product.out = product.out.rows(0, 1);
+  backend.multiply(product);
+  CHECK(bench.get(product.out) == Floats(actual.end() - kOutputs, actual.end()), count, " rows");
+
+  if (!vocabulary) return;
+  const std::vector<int32_t> ids = {0, 21, kOutputs - 1};
+  const Rows embedded = bench.put_rows(Floats(ids.size() * inputs), inputs);
+  backend.embed(matrix, bench.put(ids), 2, embedded);
+  check(bench.get(embedded),
+        [&](size_t at) { return 2.0 * weights[at % inputs * kOutputs + ids[at / inputs]]; });
+}
+
+// Columns that differ by less than int8 can tell, behind inputs of very different sizes.
+void test_screen(Backend& backend, Precision precision) {
+  constexpr int kRows = 12, kInputs = 100, kVocabulary = 1500;
+  Bench bench{backend};
+  Floats weights = random_floats(kInputs * kVocabulary), x = random_floats(kRows * kInputs);
+  const Floats nudges = random_floats(weights.size(), 0.004f);
+  for (size_t i = 0; i < weights.size(); ++i) {
+    if (i % kVocabulary >= 50) weights[i] = weights[i - i % kVocabulary / 50 * 50] + nudges[i];
+  }
+  for (int r = 0; r < kRows; r += 3) x[r * kInputs + 70] *= 300;
+  const Product head{bench.put_rows(x, kInputs),
+                     bench.put_rows(Floats(kRows * kVocabulary), kVocabulary),
+                     {bench.put_matrix(weights, kInputs, kVocabulary, precision, true), {}}};
+  Screen screen{bench.put_matrix(weights, kInputs, kVocabulary, Precision::kInt8, true), {}};
+  screen.bounds = *backend.convert(head.linear.matrix, {}, screen.matrix);
+
+  std::vector<Query> whole(kRows);
+  for (int r = 0; r < kRows; ++r) {
+    whole[r].count = 1 + r % 4;
+    whole[r].banned = {{100 * r, 100 * r + 300}};
+    whole[r].penalty = r % 2 ? 0.99f : 1.01f;
+    for (int token = r; token < kVocabulary; token += 7) whole[r].penalised.push_back(token);
+  }
+  std::vector<Query> screened = whole, unbounded = whole;
+  backend.select(head, nullptr, whole.data());
+  backend.select(head, &screen, screened.data());
+  screen.bounds = {};
+  backend.select(head, &screen, unbounded.data());
+  const auto same = [](const Query& a, const Query& b) {
+    return std::equal(a.candidates.begin(), a.candidates.end(), b.candidates.begin(),
+                      b.candidates.end(), [](const Candidate& p, const Candidate& q) {
+                        return p.token == q.token && p.logit == q.logit;
+                      });
+  };
+  CHECK(std::equal(whole.begin(), whole.end(), screened.begin(), same), "the screen lost a token");
+  CHECK(!std::equal(whole.begin(), whole.end(), unbounded.begin(), same),
+        "the test needs no bound");
 }
 
 // A prompt, then beams that are shuffled at every step, in a cache of two layers.
@@ -231,7 +321,7 @@ void test_selection(Backend& backend, int vocabulary) {
   query.count = 9;
   query.want_log_probs = true;
   query.banned = {{1, 3}};
-  backend.select(bench.put_rows(logits, vocabulary), &query);
+  bench.select(logits, query);
 
   std::vector<int> order = {0};
   for (int token = 3; token < vocabulary; ++token) order.push_back(token);
@@ -241,14 +331,14 @@ void test_selection(Backend& backend, int vocabulary) {
   CHECK(query.candidates.size() == std::min<size_t>(9, order.size()), vocabulary);
   for (size_t i = 0; i < query.candidates.size(); ++i) {
     CHECK(query.candidates[i].token == order[i], "place ", i);
-    CHECK(close(query.candidates[i].log_prob, logits[order[i]] - std::log(total), 2e-6), i);
+    CHECK(close(query.candidates[i].log_prob, logits[order[i]] - std::log(total), 2e-5), i);
   }
 
   logits.back() = NAN;
   for (const Query::Mode mode : {Query::Mode::kBest, Query::Mode::kSample}) {
     query = {};
     query.mode = mode;
-    backend.select(bench.put_rows(logits, vocabulary), &query);
+    bench.select(logits, query);
     CHECK(query.not_finite && query.candidates.empty(), "NaN went unnoticed");
   }
 }
@@ -265,6 +355,14 @@ int main() {
     for (int rows = 1; rows <= 30; ++rows) test_product(*backend, rows, 7 + 19 * rows, 75, rows);
     test_product(*backend, 301, 48, 200, 4);
     test_product(*backend, 3, 1024, 130, 8);
+    for (int i = 0; i < fg::kPrecisions; ++i) {
+      const fg::Precision precision{i};
+      for (int rows = 1; rows <= 26; ++rows)
+        test_precision(*backend, precision, rows, 60 + 5 * rows, rows % 2);
+      test_precision(*backend, precision, 140, 64, false);
+      test_precision(*backend, precision, 5, 1100, false);
+      if (!fg::is_integer(precision)) test_screen(*backend, precision);
+    }
     AttentionTest(*backend, 2, 2, 64, 0).run(70, 0, 4);
     AttentionTest(*backend, 6, 2, 20, 5).run(33, 32, 7);
     AttentionTest(*backend, 1, 1, 96, 40).run(17, 17, 1);

@@ -25,8 +25,8 @@ FG_INLINE void with_constant(int n, const Body& body) {
 }
 
 // How many vectors a tile of this many rows can be wide.
-constexpr int tile_width(int rows) {
-  return rows * 4 <= kAccumulators ? 4 : rows * 2 <= kAccumulators ? 2 : 1;
+constexpr int tile_width(int rows, int sums = kAccumulators) {
+  return rows * 4 <= sums ? 4 : rows * 2 <= sums ? 2 : 1;
 }
 
 // Into the second-level cache. The address may lie past the end of its array.
@@ -50,17 +50,18 @@ FG_INLINE void store_some(float* to, Vec a, int begin, int end) {
   for (int i = begin; i < end; ++i) to[i] = lanes[i];
 }
 
-template <class Combine>
-FG_INLINE float reduce(Vec a, const Combine& combine) {
-  float lanes[kPanel];
-  store(lanes, a);
-  FG_UNROLL for (int i = 0; i < 8; ++i) lanes[i] = combine(lanes[i], lanes[i + 8]);
-  FG_UNROLL for (int i = 0; i < 4; ++i) lanes[i] = combine(lanes[i], lanes[i + 4]);
-  return combine(combine(lanes[0], lanes[2]), combine(lanes[1], lanes[3]));
+FG_INLINE float sum_lanes(Vec a) {
+  a = a + swap_lanes<8>(a);
+  a = a + swap_lanes<4>(a);
+  a = a + swap_lanes<2>(a);
+  return first_lane(a + swap_lanes<1>(a));
 }
 
-FG_INLINE float sum_lanes(Vec a) {
-  return reduce(a, [](float x, float y) { return x + y; });
+FG_INLINE float max_lanes(Vec a) {
+  a = max(a, swap_lanes<8>(a));
+  a = max(a, swap_lanes<4>(a));
+  a = max(a, swap_lanes<2>(a));
+  return first_lane(max(a, swap_lanes<1>(a)));
 }
 
 // Within about one unit in the last place; exactly 0 below -88, and finite above 88.
@@ -80,7 +81,7 @@ FG_INLINE Vec exp(Vec x) {
   series = fma(series, r, splat(0.5f));
   series = fma(series, r, splat(1.f));
   series = fma(series, r, splat(1.f));
-  return series * low_bits_to_exponent(shifted);
+  return series * shift_bits_left<23>(shifted);
 }
 
 // x * sigmoid(-minus_gate). The bound keeps the quotient clear of slow denormal numbers.

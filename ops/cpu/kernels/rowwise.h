@@ -29,28 +29,33 @@ inline void normalise(const Norm& norm, const float* in, int width, float* out) 
 inline float maximum(const float* values, int size) {
   Vec best = splat(-kInfinity);
   for (int i = 0; i < size; i += kPanel) best = max(load(values + i), best);
-  return reduce(best, [](float a, float b) { return a > b ? a : b; });
+  return max_lanes(best);
 }
 
 inline float sum_exp(const float* values, int size, float shift, float scale, float* terms) {
-  // Partial sums over fixed chunks keep a vocabulary's many small terms from being rounded away.
-  constexpr int kChunk = 64 * kPanel;
-  Vec total = splat(0);
-  for (int begin = 0; begin < size; begin += kChunk) {
-    Vec sum = splat(0);
-    for (int i = begin, end = smaller(begin + kChunk, size); i < end; i += kPanel) {
-      const Vec term = exp((load(values + i) - splat(shift)) * splat(scale));
-      if (terms) store(terms + i, term);
-      sum = sum + term;
-    }
-    total = total + sum;
+  Vec sum = splat(0);
+  for (int i = 0; i < size; i += kPanel) {
+    const Vec term = exp((load(values + i) - splat(shift)) * splat(scale));
+    if (terms) store(terms + i, term);
+    sum = sum + term;
   }
-  return sum_lanes(total);
+  return sum_lanes(sum);
 }
 
 inline void subtract_twice(float* values, int size, float first, float second) {
   for (int i = 0; i < size; i += kPanel) {
     store(values + i, load(values + i) - splat(first) - splat(second));
+  }
+}
+
+inline void add_margins(float* values, const float* scales, int size, float per_scale,
+                        float fixed) {
+  for (int i = 0; i < size; i += kPanel) {
+    const Vec value = load(values + i);
+    const Vec margin = fma(load(scales + i), splat(per_scale), splat(fixed));
+    // The bound keeps a logit that a bias has made -inf as it is.
+    const Vec magnitude = min(max(splat(0) - value, value), splat(3e38f));
+    store(values + i, value + fma(magnitude, splat(0x1p-21f), margin));
   }
 }
 

@@ -19,10 +19,36 @@
 
 namespace fg::cpu {
 
-extern const Kernels FG_TABLE(FG_ISA) = {
-    FG_QUOTE(FG_ISA),         FG_ISA::normalise,      FG_ISA::pack_rows,
-    FG_ISA::multiply_columns, FG_ISA::attend,         FG_ISA::maximum,
-    FG_ISA::sum_exp,          FG_ISA::subtract_twice, FG_ISA::find_above,
-};
+namespace FG_ISA {
+
+constexpr Kernels table() {
+  constexpr ProductKernels kWidening = product_kernels<FloatFormat<Bfloat16Weights>>();
+  return {
+      FG_QUOTE(FG_ISA),
+      {
+          product_kernels<FloatFormat<Float32Weights>>(),
+#ifdef FG_HAS_BFLOAT16_DOT
+          product_kernels<FloatFormat<Bfloat16Pairs>>(),
+#else
+          kWidening,
+#endif
+          product_kernels<FloatFormat<Float16Weights>>(),
+          product_kernels<IntegerFormat<Int8Weights>>(),
+          product_kernels<IntegerFormat<Int4Weights>>(),
+      },
+      kWidening,
+      normalise,
+      attend,
+      maximum,
+      sum_exp,
+      subtract_twice,
+      add_margins,
+      find_above,
+  };
+}
+
+}  // namespace FG_ISA
+
+extern const Kernels FG_TABLE(FG_ISA) = FG_ISA::table();
 
 }  // namespace fg::cpu

@@ -7,6 +7,7 @@ namespace fg::cpu::avx2 {
 
 constexpr int kAccumulators = 6;  // 12 of 16 registers
 constexpr int kTileRows = 6;
+constexpr int kIntegerAccumulators = 4, kIntegerTileRows = 4;  // their operands take more
 
 struct Vec {
   __m256 low, high;
@@ -34,14 +35,95 @@ FG_INLINE Vec fma(Vec a, Vec b, Vec c) {
   return {_mm256_fmadd_ps(a.low, b.low, c.low), _mm256_fmadd_ps(a.high, b.high, c.high)};
 }
 
-FG_INLINE Vec low_bits_to_exponent(Vec a) {
-  return {_mm256_castsi256_ps(_mm256_slli_epi32(_mm256_castps_si256(a.low), 23)),
-          _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_castps_si256(a.high), 23))};
+template <int Count>
+FG_INLINE Vec shift_bits_left(Vec a) {
+  return {_mm256_castsi256_ps(_mm256_slli_epi32(_mm256_castps_si256(a.low), Count)),
+          _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_castps_si256(a.high), Count))};
 }
+
+FG_INLINE Vec keep_high_halves(Vec a) {
+  const __m256 mask = _mm256_castsi256_ps(_mm256_set1_epi32(-65536));
+  return {_mm256_and_ps(a.low, mask), _mm256_and_ps(a.high, mask)};
+}
+
+template <int Distance>
+FG_INLINE Vec swap_lanes(Vec a) {
+  const auto swap = [](__m256 x) {
+    if (Distance == 4) return _mm256_permute2f128_ps(x, x, 1);
+    return Distance == 2 ? _mm256_shuffle_ps(x, x, 0x4E) : _mm256_shuffle_ps(x, x, 0xB1);
+  };
+  return Distance == 8 ? Vec{a.high, a.low} : Vec{swap(a.low), swap(a.high)};
+}
+
+FG_INLINE float first_lane(Vec a) { return _mm_cvtss_f32(_mm256_castps256_ps128(a.low)); }
 
 FG_INLINE bool all_at_most(Vec a, Vec b) {
   return _mm256_movemask_ps(_mm256_and_ps(_mm256_cmp_ps(a.low, b.low, _CMP_LE_OQ),
                                           _mm256_cmp_ps(a.high, b.high, _CMP_LE_OQ))) == 0xFF;
+}
+
+FG_INLINE Vec load_float16(const std::byte* from) {
+  const auto* halves = reinterpret_cast<const __m128i*>(from);
+  return {_mm256_cvtph_ps(_mm_loadu_si128(halves)), _mm256_cvtph_ps(_mm_loadu_si128(halves + 1))};
+}
+
+FG_INLINE void store_low_bytes(std::byte* to, Vec a) {
+  const __m256i mask = _mm256_set1_epi32(255);
+  const __m256i words = _mm256_packus_epi32(_mm256_and_si256(_mm256_castps_si256(a.low), mask),
+                                            _mm256_and_si256(_mm256_castps_si256(a.high), mask));
+  const __m128i bytes =
+      _mm_packus_epi16(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1));
+  _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm_shuffle_epi32(bytes, 0xD8));
+}
+
+struct Ints {
+  __m256i low, high;
+};
+
+// AVX2 multiplies unsigned bytes by signed ones, and adds pairs in 16 bits. That is safe while the
+// unsigned ones are below 128: sizes of int8 weights, whose signs go to the row, or int4 levels.
+struct Bytes {
+  Ints signs, sizes;
+};
+
+constexpr int kBytesOffset = 0, kLevelsOffset = 64;
+
+FG_INLINE Ints splat_ints(int32_t x) { return {_mm256_set1_epi32(x), _mm256_set1_epi32(x)}; }
+FG_INLINE Vec to_floats(Ints a) { return {_mm256_cvtepi32_ps(a.low), _mm256_cvtepi32_ps(a.high)}; }
+
+FG_INLINE Ints load_ints(const std::byte* line) {
+  const auto* halves = reinterpret_cast<const __m256i*>(line);
+  return {_mm256_loadu_si256(halves), _mm256_loadu_si256(halves + 1)};
+}
+
+FG_INLINE Bytes load_bytes(const std::byte* line) {
+  const Ints bytes = load_ints(line);
+  return {bytes, {_mm256_abs_epi8(bytes.low), _mm256_abs_epi8(bytes.high)}};
+}
+
+FG_INLINE Ints load_levels(const std::byte* line, int half) {
+  const auto look_up = [&](__m256i both) {
+    const __m256i indices =
+        _mm256_and_si256(half ? _mm256_srli_epi32(both, 4) : both, _mm256_set1_epi8(15));
+    return _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(offset_levels(kLevelsOffset)), indices);
+  };
+  const Ints bytes = load_ints(line);
+  return {look_up(bytes.low), look_up(bytes.high)};
+}
+
+FG_INLINE Ints dot(Ints small, Ints x, Ints sum) {
+  const auto fours = [](__m256i a, __m256i b) {
+    return _mm256_madd_epi16(_mm256_maddubs_epi16(a, b), _mm256_set1_epi16(1));
+  };
+  return {_mm256_add_epi32(sum.low, fours(small.low, x.low)),
+          _mm256_add_epi32(sum.high, fours(small.high, x.high))};
+}
+
+FG_INLINE Ints dot(const Bytes& weights, Ints x, Ints sum) {
+  return dot(
+      weights.sizes,
+      {_mm256_sign_epi8(x.low, weights.signs.low), _mm256_sign_epi8(x.high, weights.signs.high)},
+      sum);
 }
 
 }  // namespace fg::cpu::avx2

@@ -8,3 +8,14 @@
 #else
 #include <immintrin.h>
 #endif
+
+#include "backend/layout.h"
+
+namespace fg::cpu {
+
+FG_INLINE __m128i offset_levels(int offset) {
+  return _mm_add_epi8(_mm_loadu_si128(reinterpret_cast<const __m128i*>(kInt4Levels)),
+                      _mm_set1_epi8(char(offset)));
+}
+
+}  // namespace fg::cpu

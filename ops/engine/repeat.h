@@ -1,0 +1,30 @@
+// Guesses that cost nothing: what followed the last time that the text ended as it does now.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+namespace fg {
+
+struct Repeat {
+  int matched = 0;
+  std::vector<int32_t> following;
+};
+
+// Improves `best` with the latest of the longest places in `haystack` that end as `text` does.
+inline void find_repeat(const std::vector<int32_t>& text, const std::vector<int32_t>& haystack,
+                        int most, Repeat& best) {
+  constexpr int kShortest = 2, kLongest = 32;
+  const int size = int(text.size());
+  for (int next = int(haystack.size()) - 1; next > 0 && best.matched < kLongest; --next) {
+    const int limit = std::min({next, size, kLongest});
+    int matched = 0;
+    while (matched < limit && haystack[next - 1 - matched] == text[size - 1 - matched]) ++matched;
+    if (matched < kShortest || matched <= best.matched) continue;
+    const auto from = haystack.begin() + next;
+    best = {matched, {from, from + std::min<int64_t>(most, haystack.end() - from)}};
+  }
+}
+
+}  // namespace fg
