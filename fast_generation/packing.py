@@ -15,14 +15,27 @@ from fast_generation.spec import PackedModel, Spec
 Array = NDArray[Any]
 
 _PANEL = 16  # output columns that the kernels read together
+_LINE = 64  # bytes of a cache line
+_LARGEST_CHUNK = 256 << 20
 
 
-def _allocate(size: int) -> NDArray[np.uint8]:
-    """Page-aligned memory that goes back to the system when it is dropped."""
-    memory = mmap.mmap(-1, max(size, 1), flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
-    buffer = np.frombuffer(memory, np.uint8, size)
-    _library.load().fg_prefer_huge_pages(buffer.ctypes.data, size)
-    return buffer
+class _Arena:
+    """Memory for one model's tensors, side by side so that small ones lie on huge pages too."""
+
+    def __init__(self) -> None:
+        self._free = np.empty(0, np.uint8)
+        self._taken = 0
+
+    def take(self, size: int) -> NDArray[np.uint8]:
+        if size > self._free.size:
+            # Memory that is never touched costs nothing, but a huge page is touched as a whole.
+            capacity = max(size, min(4 * self._taken, _LARGEST_CHUNK), mmap.PAGESIZE)
+            memory = mmap.mmap(-1, capacity, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+            self._free = np.frombuffer(memory, np.uint8)
+            _library.load().fg_prefer_huge_pages(self._free.ctypes.data, capacity)
+        buffer, self._free = self._free[:size], self._free[size + -size % _LINE :]
+        self._taken += size
+        return buffer
 
 
 def _packed_bytes(matrix: _library.Matrix) -> int:
@@ -43,12 +56,13 @@ class Packer:
     def __init__(self, precision: str = "float32") -> None:
         check_precision(precision)
         self._precision = precision
+        self._arena = _Arena()
         self._buffers: list[NDArray[np.uint8]] = []
         self._tensors: dict[str, int] = {}
 
     def table(self, name: str, values: Array) -> None:
         """A vector or a row-major table, which stays float32 in every precision."""
-        buffer = _allocate(4 * values.size)
+        buffer = self._arena.take(4 * values.size)
         buffer.view(np.float32).reshape(values.shape)[...] = values
         self._add(name, buffer)
 
@@ -69,7 +83,7 @@ class Packer:
         if gain is not None and gain.shape == values.shape[:1]:
             gain = np.require(gain, np.float32, ["C_CONTIGUOUS", "ALIGNED"])
             matrix.gain = gain.ctypes.data
-        buffer = _allocate(_packed_bytes(matrix))
+        buffer = self._arena.take(_packed_bytes(matrix))
         _library.call("fg_pack", ctypes.byref(matrix), buffer.ctypes.data)
         self._add(name, buffer)
 

@@ -8,8 +8,8 @@
 //   float16   line: [2 inputs][16 columns]
 //   bfloat16  line: [16 columns][2 inputs]
 //   int8      line: [16 columns][4 inputs], in units of the column's scale
-//   int4      block: 8 lines as in int8, whose low halves index kInt4Levels for inputs 0 to 31 and
-//             whose high halves do so for inputs 32 to 63; then a line of 16 float scales
+//   int4      block: a bfloat16 line with the scales of its two halves, then 8 lines as in int8,
+//             whose low 4 bits index kInt4Levels for four inputs, and high 4 bits for the next four
 //
 // The integer precisions store H (w / input_scales) / 64, where H is the 64 x 64 Hadamard matrix
 // of ones and minus ones, applied to each block. They are multiplied by H (x * input_scales).

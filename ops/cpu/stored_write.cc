@@ -76,14 +76,15 @@ void write_int8(float* values, int depth, std::byte* panel, float* scales, Round
 
 constexpr float midpoint(int level) { return (kInt4Levels[level - 1] + kInt4Levels[level]) / 2.f; }
 
-// Tries a few ranges for each column, and gives each the scale that fits its levels best.
-void write_int4_block(const float* values, std::byte* block) {
-  const Lanes largest = largest_sizes(values, kBlock);
+// Tries a few ranges for each column of 32 inputs, and writes the levels of the one that fits best.
+Lanes write_int4_half(const float* values, std::byte* to) {
+  constexpr int kInputs = kBlock / 2;
+  const Lanes largest = largest_sizes(values, kInputs), energy = squared_norms(values, kInputs);
   Lanes best_fit = {}, best_inverse = {}, scales = {};
-  for (const float reach : {0.9f, 1.f, 1.12f}) {
+  for (const float reach : {0.92f, 1.f, 1.09f, 1.2f, 1.33f}) {
     Lanes inverse, products = {}, squares = {};
     for (int c = 0; c < kPanel; ++c) inverse[c] = 63 / std::max(largest[c] * reach, kTiny);
-    for (int i = 0; i < kBlock; ++i) {
+    for (int i = 0; i < kInputs; ++i) {
 #pragma GCC unroll 1
       for (int c = 0; c < kPanel; ++c) {
         const float size = std::abs(values[i * kPanel + c]) * inverse[c];
@@ -99,21 +100,31 @@ void write_int4_block(const float* values, std::byte* block) {
       if (fit <= best_fit[c]) continue;
       best_fit[c] = fit;
       best_inverse[c] = inverse[c];
-      scales[c] = products[c] / squares[c] / inverse[c];
+      // The error is at right angles to the weights. The least-squares scale would shrink them.
+      scales[c] = energy[c] * inverse[c] / products[c];
     }
   }
-  uint32_t lines[8][kPanel] = {};
-  for (int i = 0; i < kBlock; ++i) {
+  uint32_t lines[kInputs / 8][kPanel] = {};
+  for (int i = 0; i < kInputs; ++i) {
 #pragma GCC unroll 1
     for (int c = 0; c < kPanel; ++c) {
       const float value = values[i * kPanel + c], size = std::abs(value) * best_inverse[c];
       uint32_t index = 8 * (value < 0);
       for (int j = 1; j < 8; ++j) index += size > midpoint(j);
-      lines[i % 32 / 4][c] |= index << (i % 4 * 8 + i / 32 * 4);
+      lines[i / 8][c] |= index << (i % 4 * 8 + i / 4 % 2 * 4);
     }
   }
-  std::memcpy(block, lines, sizeof lines);
-  std::memcpy(block + sizeof lines, scales.data(), kLine);
+  std::memcpy(to, lines, sizeof lines);
+  return scales;
+}
+
+void write_int4_block(const float* values, std::byte* block) {
+  for (int half = 0; half < 2; ++half) {
+    const Lanes scales =
+        write_int4_half(values + half * kBlock / 2 * kPanel, block + (1 + 4 * half) * kLine);
+    for (int c = 0; c < kPanel; ++c)
+      reinterpret_cast<uint16_t*>(block)[2 * c + half] = to_bfloat16(scales[c]);
+  }
 }
 
 class Encoder {

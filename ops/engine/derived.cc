@@ -41,15 +41,6 @@ std::optional<Precision> Derived::automatic_draft(const Model& model) {
   return model.precision == Precision::kFloat32 ? Precision::kInt8 : Precision::kInt4;
 }
 
-std::optional<Screen> Derived::narrow(const Matrix& matrix, const MatrixLayout& layout,
-                                      Device<float> gain, std::vector<Buffer>& owner) {
-  const Matrix narrower{owner.emplace_back(backend_.allocate(layout.bytes)).as<std::byte>(),
-                        layout};
-  const std::optional<RoundingBounds> bounds = backend_.convert(matrix, gain, narrower);
-  if (!bounds) return {};
-  return Screen{narrower, *bounds};
-}
-
 const Screen* Derived::screen() {
   const Matrix& head = model_.head.output.matrix;
   if (!screen_tried_ && !is_integer(model_.precision) &&
@@ -57,7 +48,10 @@ const Screen* Derived::screen() {
     screen_tried_ = true;
     const MatrixLayout layout(Precision::kInt8, head.layout.inputs, head.layout.outputs, true);
     if (backend_.free_bytes() > 2 * layout.bytes) {
-      screen_ = narrow(head, layout, head_gain(model_), screen_memory_);
+      screen_memory_ = backend_.allocate(layout.bytes);
+      const Matrix narrow{screen_memory_.as<std::byte>(), layout};
+      if (const auto bounds = backend_.convert(head, head_gain(model_), narrow))
+        screen_ = {narrow, *bounds};
     }
   }
   return screen_ ? &*screen_ : nullptr;
@@ -70,10 +64,16 @@ const Model* Derived::draft(Precision precision) {
     Model draft = model_;
     draft.precision = precision;
     if (const Screen* head = screen()) draft.head.output.matrix = head->matrix;
+    const auto narrowed = [&](const Matrix& matrix) {
+      return MatrixLayout(precision, matrix.layout.inputs, matrix.layout.outputs, false);
+    };
+    int64_t bytes = 0;
+    for_step_matrices(draft, [&](const Matrix& matrix) { bytes += narrowed(matrix).bytes; });
+    Device<std::byte> next = draft.weights.emplace_back(backend_.allocate(bytes)).as<std::byte>();
     for_step_matrices(draft, [&](Matrix& matrix) {
-      const MatrixLayout layout(precision, matrix.layout.inputs, matrix.layout.outputs, false);
-      if (const auto narrower = narrow(matrix, layout, {}, draft.weights))
-        matrix = narrower->matrix;
+      const Matrix narrow{next, narrowed(matrix)};
+      next = next + narrow.layout.bytes;
+      if (backend_.convert(matrix, {}, narrow)) matrix = narrow;
     });
     kept = std::move(draft);
   }

@@ -25,12 +25,9 @@ class Derived {
   static int64_t step_bytes(const Model& model, bool with_head);
 
  private:
-  std::optional<Screen> narrow(const Matrix& matrix, const MatrixLayout& layout, Device<float> gain,
-                               std::vector<Buffer>& owner);
-
   const Model& model_;
   Backend& backend_;
-  std::vector<Buffer> screen_memory_;
+  Buffer screen_memory_;
   bool screen_tried_ = false;
   std::optional<Screen> screen_;
   std::map<Precision, std::optional<Model>> drafts_;

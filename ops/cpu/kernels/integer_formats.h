@@ -2,7 +2,7 @@
 // of its own. A block's sum is exact, and the blocks are added in order as floats.
 #pragma once
 
-#include "cpu/kernels/tile.h"
+#include "cpu/kernels/float_formats.h"
 
 namespace fg::cpu::FG_ISA {
 
@@ -20,11 +20,12 @@ FG_INLINE void rotate_block(Vec (&x)[kBlockVecs]) {
 }
 
 // Weights says how a line gives kSteps operands, which hold each weight plus kOffset.
+// A block has kParts sums, which have scales of their own if there are several.
 template <class Weights>
 struct IntegerFormat {
   struct Header {
     float scale;
-    int32_t start;  // of the block's sums: takes the weights' offset out again
+    int32_t starts[Weights::kParts];  // of the sums: they take the weights' offset out again
   };
 
   static constexpr Precision kPrecision = Weights::kPrecision;
@@ -35,21 +36,26 @@ struct IntegerFormat {
   // A tile's block is [height][64] bytes, then [height] headers.
   static FG_INLINE void pack_block(Vec (&x)[kBlockVecs], const TileSlot& slot, RowTerms* terms) {
     rotate_block(x);
-    Vec sizes = splat(1e-30f), total = splat(0), squares = splat(0), errors = splat(0);
+    Vec sizes = splat(1e-30f), squares = splat(0), errors = splat(0);
     FG_UNROLL for (const Vec& v : x) sizes = max(sizes, max(splat(0) - v, v));
     const float scale = max_lanes(sizes) / 127;
+    Vec totals[Weights::kParts] = {};
     FG_UNROLL for (int i = 0; i < kBlockVecs; ++i) {
       const Vec exact = x[i] * splat(1 / scale), shifter = splat(12582912.f);
       const Vec shifted = exact + shifter, rounded = shifted - shifter;
       store_low_bytes(slot.block + slot.row * kBlock + i * kPanel, shifted);
+      Vec& total = totals[i * Weights::kParts / kBlockVecs];
       total = total + rounded;
       if (!terms) continue;
       squares = fma(exact, exact, squares);
       errors = fma(exact - rounded, exact - rounded, errors);
     }
-    const float sum = sum_lanes(total);
-    auto* headers = reinterpret_cast<Header*>(slot.block + slot.height * kBlock);
-    headers[slot.row] = {scale, sum == sum ? -Weights::kOffset * int32_t(sum) : 0};
+    Header& header = reinterpret_cast<Header*>(slot.block + slot.height * kBlock)[slot.row];
+    header.scale = scale;
+    FG_UNROLL for (int part = 0; part < Weights::kParts; ++part) {
+      const float sum = sum_lanes(totals[part]);
+      header.starts[part] = sum == sum ? -Weights::kOffset * int32_t(sum) : 0;
+    }
     if (!terms) return;
     terms->rotated_square += double(scale) * scale * sum_lanes(squares);
     terms->error_square += double(scale) * scale * sum_lanes(errors);
@@ -57,7 +63,7 @@ struct IntegerFormat {
 
   template <int Height, int Width>
   static __attribute__((noinline)) void multiply(const TilePass& pass) {
-    constexpr int kLines = kBlock / 4 / Weights::kSteps;
+    constexpr int kLines = kBlock / 4 / Weights::kSteps / Weights::kParts;
     const int64_t panel = pass.panel_bytes;
     const int step = pass.ahead_step;
     const std::byte *rows = pass.rows, *line = pass.weights;
@@ -71,51 +77,59 @@ struct IntegerFormat {
     }
     for (int block = pass.blocks; block > 0; --block, rows += Height * kRowBytes) {
       const auto* headers = reinterpret_cast<const Header*>(rows + Height * kBlock);
-      Ints sums[Height][Width];
-      FG_UNROLL for (int r = 0; r < Height; ++r) {
-        FG_UNROLL for (int p = 0; p < Width; ++p) sums[r][p] = splat_ints(headers[r].start);
+      const std::byte *const scales = line, *inputs = rows;
+      if (Weights::kParts > 1) {
+        FG_UNROLL for (int p = 0; p < Width; ++p) prefetch(ahead + p * panel);
+        line += kLine, ahead += step;
       }
-      _Pragma("GCC unroll 1") for (int i = 0; i < kLines; ++i, line += kLine, ahead += step) {
-        FG_UNROLL for (int s = 0; s < Weights::kSteps; ++s) {
-          decltype(Weights::read(line, 0)) columns[Width];
-          FG_UNROLL for (int p = 0; p < Width; ++p) {
-            columns[p] = Weights::read(line + p * panel, s);
-            if (s == 0) prefetch(ahead + p * panel);
-          }
-          FG_UNROLL for (int r = 0; r < Height; ++r) {
-            int32_t four;
-            __builtin_memcpy(&four, rows + r * kBlock + (s * kLines + i) * 4, sizeof four);
-            const Ints x = splat_ints(four);
-            FG_UNROLL for (int p = 0; p < Width; ++p) sums[r][p] = dot(columns[p], x, sums[r][p]);
-          }
-        }
-      }
-      FG_UNROLL for (int p = 0; p < Width; ++p) {
+      FG_UNROLL for (int part = 0; part < Weights::kParts; ++part) {
+        Ints sums[Height][Width];
         FG_UNROLL for (int r = 0; r < Height; ++r) {
-          Vec scale = splat(headers[r].scale);
-          if (Weights::kBlockScales)
-            scale = scale * load(reinterpret_cast<const float*>(line + p * panel));
-          float* to = out + r * kColumnGroup + p * kPanel;
-          store(to, fma(to_floats(sums[r][p]), scale, load(to)));
+          FG_UNROLL for (int p = 0; p < Width; ++p) sums[r][p] =
+              splat_ints(headers[r].starts[part]);
         }
-        if (Weights::kBlockScales) prefetch(ahead + p * panel);
+        _Pragma("GCC unroll 1") for (int i = 0; i < kLines; ++i, line += kLine, ahead += step) {
+          FG_UNROLL for (int s = 0; s < Weights::kSteps; ++s, inputs += 4) {
+            decltype(Weights::read(line, 0)) columns[Width];
+            FG_UNROLL for (int p = 0; p < Width; ++p) {
+              columns[p] = Weights::read(line + p * panel, s);
+              if (s == 0) prefetch(ahead + p * panel);
+            }
+            FG_UNROLL for (int r = 0; r < Height; ++r) {
+              int32_t four;
+              __builtin_memcpy(&four, inputs + r * kBlock, sizeof four);
+              const Ints x = splat_ints(four);
+              FG_UNROLL for (int p = 0; p < Width; ++p) sums[r][p] = dot(columns[p], x, sums[r][p]);
+            }
+          }
+        }
+        FG_UNROLL for (int p = 0; p < Width; ++p) {
+          const Vec own =
+              Weights::kParts > 1 ? Bfloat16Weights::read(scales + p * panel, part) : Vec();
+          FG_UNROLL for (int r = 0; r < Height; ++r) {
+            const Vec scale = splat(headers[r].scale);
+            float* to = out + r * kColumnGroup + p * kPanel;
+            store(to,
+                  fma(to_floats(sums[r][p]), Weights::kParts > 1 ? scale * own : scale, load(to)));
+          }
+        }
+        // Or the compiler tries to keep `out` in registers too, and copies it to the stack and
+        // back.
+        asm volatile("" ::: "memory");
       }
-      if (Weights::kBlockScales) line += kLine, ahead += step;
     }
   }
 };
 
 struct Int8Weights {
   static constexpr Precision kPrecision = Precision::kInt8;
-  static constexpr int kSteps = 1, kOffset = kBytesOffset;
-  static constexpr bool kBlockScales = false;
+  static constexpr int kSteps = 1, kParts = 1, kOffset = kBytesOffset;
   static FG_INLINE auto read(const std::byte* line, int) { return load_bytes(line); }
 };
 
 struct Int4Weights {
   static constexpr Precision kPrecision = Precision::kInt4;
-  static constexpr int kSteps = 2, kOffset = kLevelsOffset;
-  static constexpr bool kBlockScales = true;
+  static constexpr int kSteps = 2, kParts = 2, kOffset = kLevelsOffset;
   static FG_INLINE auto read(const std::byte* line, int step) { return load_levels(line, step); }
 };
 

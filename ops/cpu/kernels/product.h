@@ -96,54 +96,76 @@ void sum_columns(const Matrix& matrix, const RowBlock& block, int first, int cou
   }
 }
 
+// Adds one panel's share of what a centred matrix keeps in float32.
+inline void add_exact_terms(const Matrix& matrix, const RowBlock& block, int column, Vec scale,
+                            float* sum) {
+  const float* exact =
+      section(matrix, matrix.layout.exact_weights) + int64_t(column) * kExactInputs;
+  Vec weights[kExactInputs];
+  FG_UNROLL for (int e = 0; e < kExactInputs; ++e) weights[e] = load(exact + e * kPanel);
+  for (const RowTerms *terms = block.terms, *end = terms + block.count; terms != end; ++terms) {
+    Vec even = load(sum) * scale, odd = splat(terms->times_mean);
+    FG_UNROLL for (int e = 0; e < kExactInputs; e += 2) {
+      even = fma(splat(terms->exact[e]), weights[e], even);
+      odd = fma(splat(terms->exact[e + 1]), weights[e + 1], odd);
+    }
+    store(sum, even + odd);
+    sum += kColumnGroup;
+  }
+}
+
 // Scales, bias, activation, gate and residual, while the sums are in the first-level cache.
-inline void finish_columns(const Product& product, const RowBlock& block, int first, int count,
-                           float* sums) {
+template <Activation kActivation>
+void finish_columns(const Product& product, const RowBlock& block, int first, int count,
+                    float* sums) {
   const Matrix& matrix = product.linear.matrix;
-  const MatrixLayout& layout = matrix.layout;
   const float* bias = product.linear.bias.address;
-  const int end = smaller(first + count, layout.outputs);
-  for (int column = first; column < end; column += kPanel) {
-    const Vec offset = bias ? load_some(bias + column, end - column) : splat(0);
-    const Vec scale = layout.precision == Precision::kInt8
-                          ? load(section(matrix, layout.column_scales) + column)
-                          : splat(1);
-    const float* exact = section(matrix, layout.exact_weights) + int64_t(column) * kExactInputs;
-    const bool gate = product.gated && column / kPanel % 2 == 0;
-    float* sum = sums + (column - first);
-    float* out = product.out.data.address + block.first * product.out.stride +
-                 (product.gated ? column / (2 * kPanel) * kPanel : column);
-    for (int r = 0; r < block.count; ++r, sum += kColumnGroup, out += product.out.stride) {
-      Vec result = fma(load(sum), scale, offset);
-      if (layout.centred) {
-        const RowTerms& terms = block.terms[r];
-        FG_UNROLL for (int e = 0; e < kExactInputs; ++e) {
-          result = fma(splat(terms.exact[e]), load(exact + e * kPanel), result);
-        }
-        result = result + splat(terms.times_mean);
-      }
-      result = product.gated && !gate ? result * load(sum - kPanel)
-                                      : activate(product.activation, result);
-      if (gate) {
-        store(sum, result);
-      } else {
-        store(out, product.add_to_out ? load(out) + result : result);
-      }
+  const int columns = smaller(count, matrix.layout.outputs - first);
+  Vec scales[kColumnGroup / kPanel], biases[kColumnGroup / kPanel];
+  for (int c = 0, p = 0; c < columns; c += kPanel, ++p) {
+    biases[p] = bias ? load_some(bias + first + c, columns - c) : splat(0);
+    const bool scaled = matrix.layout.precision == Precision::kInt8;
+    scales[p] = scaled ? load(section(matrix, matrix.layout.column_scales) + first + c) : splat(1);
+    if (!matrix.layout.centred) continue;
+    add_exact_terms(matrix, block, first + c, scales[p], sums + c);
+    scales[p] = splat(1);
+  }
+  const bool gated = product.gated, add = product.add_to_out;
+  const int64_t stride = product.out.stride;
+  float* row = product.out.data.address + block.first * stride + (gated ? first / 2 : first);
+  for (int r = block.count; r > 0; --r, sums += kColumnGroup, row += stride) {
+    const auto panel = [&](int p) { return fma(load(sums + p * kPanel), scales[p], biases[p]); };
+    float* out = row;
+    for (int p = 0; p * kPanel < columns; ++p, out += kPanel) {
+      Vec result = activate(kActivation, panel(p));
+      if (gated) result = result * panel(++p);
+      store(out, add ? load(out) + result : result);
     }
   }
+}
+
+inline void finish_columns(const Product& product, const RowBlock& block, int first, int count,
+                           float* sums) {
+  with_constant<int(Activation::kNone) + 1>(int(product.activation) + 1, [&](auto number) {
+    finish_columns<Activation(decltype(number)::value - 1)>(product, block, first, count, sums);
+  });
 }
 
 template <class Format>
 void multiply_group(const Product& product, const RowBlock& block, int group, float* sums) {
   const Matrix& matrix = product.linear.matrix;
   const int first = group * kColumnGroup;
-  if (matrix.layout.centred) {
-    const float* exact =
-        section(matrix, matrix.layout.exact_weights) + int64_t(first) * kExactInputs;
-    for (int i = 0; i < kColumnGroup * kExactInputs; i += kPanel) {
-      prefetch(reinterpret_cast<uintptr_t>(exact + i));
+  // What finish_columns reads lies elsewhere, and should have arrived by then.
+  const auto fetch = [&](const float* values, int per_column) {
+    for (int i = 0; i < kColumnGroup * per_column; i += kPanel) {
+      prefetch(reinterpret_cast<uintptr_t>(values) +
+               (int64_t(first) * per_column + i) * sizeof(float));
     }
-  }
+  };
+  if (matrix.layout.centred) fetch(section(matrix, matrix.layout.exact_weights), kExactInputs);
+  if (Format::kPrecision == Precision::kInt8)
+    fetch(section(matrix, matrix.layout.column_scales), 1);
+  if (product.linear.bias.address) fetch(product.linear.bias.address, 1);
   with_constant<Format::kRows>(Tiling(block.count, Format::kRows).tallest(), [&](auto rows) {
     constexpr int kTallest = decltype(rows)::value;
     sum_columns<Format, kTallest, tile_width(kTallest, Format::kSums)>(matrix, block, first,
