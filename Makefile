@@ -12,7 +12,7 @@ CPP_FILES = $(shell find ops benchmarks -name '*.cc' -o -name '*.h')
 PADDLE_TESTS = tests/accelerate tests/models tests/wrappers
 PADDLE2_TESTS = $(patsubst %,tests/wrappers/test_%.py,bad_input paddle_op static transformer)
 
-.PHONY: build demo test test-full test-versions test-cpp lint format benchmark environments clean
+.PHONY: build demo test test-full test-versions test-cpp test-older-x86 lint format benchmark environments clean
 .NOTPARALLEL:
 
 build: .venv/.ready
@@ -31,12 +31,20 @@ test-versions: build .venv-nlp3/.ready .venv-paddle2/.ready
 	.venv-nlp3/bin/python -m pytest $(PADDLE_TESTS)
 	.venv-paddle2/bin/python -m pytest $(PADDLE2_TESTS)
 
-test-cpp: test-cpp-simde test-cpp-address test-cpp-thread
+test-cpp: test-cpp-simde test-cpp-address test-cpp-thread test-cpp-arm test-older-x86
 
 # setarch -R: the sanitizers of older compilers crash under newer kernels' address randomisation.
 test-cpp-%: cmake-%
 	setarch -R ctest --test-dir build/$* --output-on-failure --no-tests=error
 
+# A release build must hold no instruction that the processor lacks outside its own kernels.
+test-older-x86: cmake-warnings
+	qemu-x86_64 -cpu Nehalem build/warnings/test_kernels
+	qemu-x86_64 -cpu max,-avx512f build/warnings/test_engine
+
+cmake-arm: OPTIONS = -DFG_WERROR=ON -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
+	-DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ \
+	-DCMAKE_CROSSCOMPILING_EMULATOR="qemu-aarch64;-cpu;max;-L;/usr/aarch64-linux-gnu"
 cmake-simde: OPTIONS = -DFG_SIMDE=ON
 cmake-address: OPTIONS = -DFG_SANITIZE=address,undefined
 cmake-thread: OPTIONS = -DFG_SANITIZE=thread

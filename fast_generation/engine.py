@@ -221,3 +221,10 @@ def checksum(regions: Sequence[tuple[int, int]]) -> int:
     total = ctypes.c_uint64()
     _library.call("fg_checksum", weights, len(weights), ctypes.byref(total))
     return total.value
+
+
+def machine_peak(threads: int | None = None) -> tuple[float, float]:
+    """Measures the bytes that memory delivers in a second, and the float32 operations."""
+    peak = ctypes.c_double(), ctypes.c_double()
+    _library.call("fg_measure_peak", thread_count(threads), *map(ctypes.byref, peak))
+    return peak[0].value, peak[1].value

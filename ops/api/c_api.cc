@@ -9,6 +9,7 @@
 #include "cpu/checksum.h"
 #include "cpu/cpu_backend.h"
 #include "cpu/memory.h"
+#include "cpu/peak.h"
 #include "cpu/stored.h"
 #include "cpu/thread_pool.h"
 #include "include/fast_generation.h"
@@ -83,13 +84,17 @@ MatrixLayout layout_of(const fg_matrix& matrix) {
   return {precision, int(matrix.inputs), int(matrix.outputs), matrix.is_vocabulary != 0};
 }
 
-std::shared_ptr<Engine> make_engine(const char* spec, const fg_weight* weights, int64_t count,
-                                    int threads) {
+int thread_count(int threads) {
   if (threads < 0 || threads > cpu::kMaxThreads) {
     refuse("threads is ", threads, "; it must be from 1 to ", cpu::kMaxThreads, ", or 0 for all");
   }
+  return threads > 0 ? threads : cpu::usable_cpus();
+}
+
+std::shared_ptr<Engine> make_engine(const char* spec, const fg_weight* weights, int64_t count,
+                                    int threads) {
   return std::make_shared<Engine>(Json::parse(spec), std::vector(weights, weights + count),
-                                  cpu::make_backend(cpu::choose_kernels(), threads));
+                                  cpu::make_backend(cpu::choose_kernels(), thread_count(threads)));
 }
 
 // The engines of graphs, most recently used first. A graph's end cannot be seen from the op, so
@@ -214,6 +219,14 @@ fg_status fg_engine_info(fg_engine* handle, const char** json) {
 }
 
 void fg_engine_free(fg_engine* engine) { delete engine; }
+
+fg_status fg_measure_peak(int32_t threads, double* bytes_per_second, double* flops) {
+  return guarded([&] {
+    const cpu::Peak peak = cpu::measure_peak(cpu::choose_kernels(), thread_count(threads));
+    *bytes_per_second = peak.bytes_per_second;
+    *flops = peak.flops;
+  });
+}
 
 fg_status fg_submit(fg_engine* handle, const char* options_json, const fg_input* inputs,
                     int64_t input_count, fg_job** job) {

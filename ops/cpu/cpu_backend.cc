@@ -202,7 +202,7 @@ class CpuBackend final : public Backend {
 }  // namespace
 
 std::unique_ptr<Backend> make_backend(const Kernels& kernels, int threads) {
-  return std::make_unique<CpuBackend>(kernels, threads > 0 ? threads : usable_cpus());
+  return std::make_unique<CpuBackend>(kernels, threads);
 }
 
 }  // namespace fg::cpu

@@ -7,7 +7,6 @@
 
 namespace fg::cpu {
 
-// threads = 0 uses every usable CPU.
 std::unique_ptr<Backend> make_backend(const Kernels& kernels, int threads);
 
 }  // namespace fg::cpu

@@ -69,6 +69,9 @@ struct Kernels {
   void (*add_margins)(float* values, const float* scales, int size, float per_scale, float fixed);
   // The first index from `begin` on whose value is above the threshold or NaN, else size.
   int (*find_above)(const float* values, int begin, int size, float threshold);
+
+  // Does this many multiply-adds and nothing else, to show how fast they can be.
+  float (*multiply_adds)(int count, float factor);
 };
 
 // The tables that this processor can run, best first.

@@ -60,6 +60,9 @@ fg_status fg_engine_info(fg_engine* engine, const char** json);
 
 void fg_engine_free(fg_engine* engine);
 
+// How many bytes a second this many threads can read from memory, and their float32 operations.
+fg_status fg_measure_peak(int32_t threads, double* bytes_per_second, double* flops);
+
 // ---- Jobs: a list of inputs with one set of options ----
 
 typedef struct {

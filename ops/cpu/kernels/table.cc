@@ -5,7 +5,7 @@
 #include "cpu/kernels.h"
 
 #define FG_INLINE inline __attribute__((always_inline))
-#define FG_UNROLL _Pragma("GCC unroll 16")
+#define FG_UNROLL _Pragma("GCC unroll 24")
 #define FG_QUOTE_(name) #name
 #define FG_QUOTE(name) FG_QUOTE_(name)
 #define FG_TABLE_(name) kernels_##name
@@ -20,6 +20,16 @@
 namespace fg::cpu {
 
 namespace FG_ISA {
+
+inline float multiply_adds(int count, float factor) {
+  Vec sums[kAccumulators], total = splat(0);
+  FG_UNROLL for (int i = 0; i < kAccumulators; ++i) sums[i] = splat(factor + float(i));
+  for (; count > 0; count -= kAccumulators * kPanel) {
+    FG_UNROLL for (Vec& sum : sums) sum = fma(sum, splat(factor), splat(factor));
+  }
+  FG_UNROLL for (const Vec& sum : sums) total = total + sum;
+  return sum_lanes(total);
+}
 
 constexpr Kernels table() {
   constexpr ProductKernels kWidening = product_kernels<FloatFormat<Bfloat16Weights>>();
@@ -44,6 +54,7 @@ constexpr Kernels table() {
       subtract_twice,
       add_margins,
       find_above,
+      multiply_adds,
   };
 }
 

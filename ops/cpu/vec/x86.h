@@ -2,9 +2,7 @@
 #pragma once
 
 #ifdef FG_SIMDE
-#define SIMDE_ENABLE_NATIVE_ALIASES
-#include <simde/x86/avx512.h>
-#include <simde/x86/fma.h>
+#include "cpu/vec/simde.h"
 #else
 #include <immintrin.h>
 #endif
