@@ -6,14 +6,16 @@ Types are checked here; ranges are the engine's to check.
 
 from __future__ import annotations
 
+import contextlib
 import difflib
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from fast_generation import _kinds as kinds
 from fast_generation.strategy import STRATEGIES as STRATEGIES
-from fast_generation.strategy import choose_task
+from fast_generation.strategy import choose_task, completes_by_beams
 
 
 @dataclass(frozen=True)
@@ -113,7 +115,8 @@ ABOVE_ENGINE = (
 
 _WITH_EARLY_STOPPING = (None, "transformers", "paddlenlp", "v3")
 _NOT_FOR_ONE_BEAM = ("num_beam_groups", "diversity_rate")
-_FOR_ALTERNATIVES = ("num_beams", "beam_rule", "length_penalty", "early_stopping", "patience")
+_WITHOUT_LENGTH_PENALTY = ("v1", "opennmt")
+_FOR_ALTERNATIVES = ("beam_rule", "length_penalty", "early_stopping", "patience")
 _SWITCHES = {
     "greedy": "greedy search",
     "sample": "sampling (do_sample=True)",
@@ -137,6 +140,8 @@ def by_name(keywords: Mapping[str, Any]) -> dict[str, tuple[str, Any]]:
         if keyword not in NAMES:
             close = difflib.get_close_matches(keyword, NAMES, n=1)
             advice = f"did you mean {close[0]}?" if close else f"known: {', '.join(OPTIONS)}"
+            if keyword == "pad_token_id":
+                advice = "inputs and results are unpadded, so leave it out"
             raise TypeError(f"{keyword}={kinds.show(value)} is not a generation option; {advice}")
         if value is None:
             continue
@@ -149,6 +154,20 @@ def by_name(keywords: Mapping[str, Any]) -> dict[str, tuple[str, Any]]:
             )
         given[name] = keyword, value
     return given
+
+
+@contextlib.contextmanager
+def named_as(keywords: Iterable[str]) -> Iterator[None]:
+    """The engine knows one name for an option. Its refusals get the alias that the user typed."""
+    try:
+        yield
+    except ValueError as error:
+        message = str(error)
+        for name, keyword in {NAMES[key].name: key for key in keywords if key in NAMES}.items():
+            message = re.sub(rf"\b{name}\b( \({keyword}\))?", keyword, message)
+        if message == str(error):
+            raise
+        raise ValueError(message) from None
 
 
 def resolve(
@@ -174,11 +193,14 @@ def resolve(
         return OPTIONS[name].kind.check(*settings[name]) if name in settings else None
 
     task, rule = choose_task(read, given, lenient)
+    borrowed: tuple[str, ...] = ()
+    if task == "alternatives":
+        by_beams = completes_by_beams(read("decode_strategy"), given)
+        borrowed = (*_FOR_ALTERNATIVES, "num_beams") if by_beams else _FOR_ALTERNATIVES
     values = {}
     for name, (keyword, _) in settings.items():
         option = OPTIONS[name]
-        completes_alternatives = task == "alternatives" and name in _FOR_ALTERNATIVES
-        if option.task in (None, task) or completes_alternatives:
+        if option.task in (None, task) or name in borrowed:
             values[name] = read(name)
         elif name == "beam_rule" and read(name) == "ctranslate2":
             values[name] = read(name)  # it also says what the penalties see, in every search
@@ -203,6 +225,16 @@ def resolve(
         values.pop(name, None)
     if task == "beam":
         values["beam_rule"] = rule
+        unheeded = rule in _WITHOUT_LENGTH_PENALTY and "length_penalty" in given and not lenient
+        if unheeded and values["length_penalty"] not in OPTIONS["length_penalty"].neutral:
+            raise ValueError(
+                f"length_penalty is {values['length_penalty']}, but beam_rule {rule!r} has none; "
+                "leave it out, or use another rule"
+            )
+    if "eos_token_id" in values and "eos_token_id" not in given:
+        # A config with a smaller vocabulary often keeps its class's end token. It never comes.
+        ends = values["eos_token_id"]
+        values["eos_token_id"] = [e for e in ends if isinstance(e, str) or 0 <= e < vocab_size]
     _fit_defaults_to_rule(values, given)
     rest = {name: values.pop(name) for name in ABOVE_ENGINE if name in values}
     _to_ids(values, vocab_size, unk_token_id, token_id, encode)

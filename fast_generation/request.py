@@ -68,6 +68,7 @@ class Request:
         defaults.refuse_missing(self.options["task"], unset)
         self._check_rest()
 
+        self.keywords = [keyword for keyword, _ in given.values()]
         self.default_limit = "max_new_tokens" not in given
         self._counts_prompt = self.default_limit and defaults.library == "transformers"
         self._max_total = defaults.max_total if self.default_limit else None
@@ -96,13 +97,37 @@ class Request:
                 f"input {index} has {counted} tokens, and the checkpoint's max_length of "
                 f"{self._max_total} counts them; pass max_new_tokens"
             )
-        return dataclasses.replace(
+        row = dataclasses.replace(
             row,
             prefix=self._prefix(index, counted),
             seed=self._seeds[index],
             max_new_tokens=self._own_limit(counted),
             min_new_tokens=max(self._min_total - counted, 0) if self._min_total else None,
         )
+        return self._count_prompt(index, row) if self.rest.get("include_prompt_in_result") else row
+
+    def lead(self, row: Input) -> Sequence[int]:
+        """The ids that a result shows in front of the new ones."""
+        if not self.rest.get("include_prompt_in_result"):
+            return ()
+        tokenizer = self.layout.tokenizer
+        starts = tokenizer is not None and row.tokens[0] == tokenizer.special_id("bos_token")
+        return row.tokens[1:] if starts else row.tokens
+
+    def _count_prompt(self, index: int, row: Input) -> Input:
+        """CTranslate2's limits count an included prompt, from its second token on."""
+        counted = max(len(row.tokens) - 1, 0)
+        if "max_length" in self.keywords:
+            if 0 < (limit := self.options["max_new_tokens"]) <= counted:
+                raise ValueError(
+                    f"max_length is {limit}, and with include_prompt_in_result it counts {counted} "
+                    f"tokens of input {index}; raise it, or count only new tokens"
+                )
+            row = dataclasses.replace(row, max_new_tokens=limit - counted)
+        if "min_length" in self.keywords:
+            least = max(self.options["min_new_tokens"] - counted, 0)
+            row = dataclasses.replace(row, min_new_tokens=least)
+        return row
 
     def _own_limit(self, counted: int) -> int | None:
         """transformers' default limit, which keeps even the last token in the position table."""

@@ -9,6 +9,7 @@ from collections.abc import Callable, Generator, Iterator
 from fast_generation.batches import Window, numbered_from, windows
 from fast_generation.engine import Continuation, Engine, Output
 from fast_generation.following import Follower
+from fast_generation.options import named_as
 from fast_generation.request import Request
 from fast_generation.results import Result, Step
 
@@ -62,9 +63,7 @@ class _Row:
             follower = Follower(
                 request.layout.tokenizer,
                 rest.get("stop", ()),
-                self._window.rows[self._index].tokens
-                if rest.get("include_prompt_in_result")
-                else (),
+                request.lead(self._window.rows[self._index]),
                 ()
                 if rest.get("return_end_token", True)
                 else request.options.get("eos_token_id", ()),
@@ -92,7 +91,7 @@ def results(engine: Engine, request: Request, progress: Progress | None = None) 
     """Each input's result, in order, soon after it and those before it have ended."""
     watched = bool(request.rest.get("stop")) or "callback" in request.rest
     jobs = windows(engine, len(request.inputs), request.row, request.options, overlap=not watched)
-    with contextlib.closing(jobs):
+    with contextlib.closing(jobs), named_as(request.keywords):
         for window in jobs:
             rows = [_Row(request, window, index) for index in range(window.job.size)]
             for first, row in enumerate(rows):
@@ -120,7 +119,8 @@ def pieces(engine: Engine, request: Request) -> Generator[str, None, Result]:
     if (count := request.options.get("num_return_sequences", 1)) > 1:
         raise ValueError(f"num_return_sequences is {count}; a stream is one text, so it must be 1")
     rows = [request.row(0)]
-    window = Window(engine.submit(rows, request.options), 0, rows)
+    with named_as(request.keywords):
+        window = Window(engine.submit(rows, request.options), 0, rows)
 
     def follow() -> Generator[str, None, Result]:
         with window.job:

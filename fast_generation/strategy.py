@@ -36,14 +36,16 @@ def choose_task(
     # CTranslate2 has no switch for sampling: its sampling options are the switch.
     drawing = {key: value for key, value in given.values() if key.startswith("sampling_")}
     if drawing and "do_sample" not in given:
-        sample = drawing.get("sampling_topk") != 1
+        sample = drawing.get("sampling_topk") != 1 and any(v != 1 for v in drawing.values())
     chose_sampling = bool(drawing) or "do_sample" in given
 
     if read("return_alternatives"):
-        if (chose_sampling and sample) or "decode_strategy" in given:
+        other = "decode_strategy" in given and strategy not in ("greedy_search", "beam_search")
+        if other or (chose_sampling and sample):
+            asked = f"decode_strategy={strategy!r}" if other else "do_sample=True"
             raise ValueError(
-                "return_alternatives=True is a search of its own; "
-                "pass neither do_sample=True nor decode_strategy with it"
+                f"{asked} contradicts return_alternatives=True, which completes each alternative "
+                "by 'greedy_search' or 'beam_search'; leave it out"
             )
         return "alternatives", rule
 
@@ -73,7 +75,9 @@ def choose_task(
 
     beams = read("num_beams")
     if beams is not None and beams != 1:
-        if sample and beams > 1:
+        if sample and chose_sampling and "num_beams" not in given:
+            return "sample", None
+        if sample and beams > 1 and chose_sampling == ("num_beams" in given):
             advice = "num_beams=1 to sample, or do_sample=False for beam search"
             raise ValueError(
                 f"do_sample=True with num_beams={beams} is not supported; pass {advice} "
@@ -84,3 +88,10 @@ def choose_task(
         return "sample", None
     own_search = beams == 1 and "beam_rule" in given and rule not in _GREEDY_WITH_ONE_BEAM
     return ("beam", rule) if own_search else ("greedy", None)
+
+
+def completes_by_beams(strategy: str | None, given: Mapping[str, object]) -> bool:
+    """Whether alternatives heed `num_beams`, which a layer has a default for even as it samples."""
+    if strategy is None or STRATEGIES[strategy][0] == "beam":
+        return True
+    return "num_beams" in given and "decode_strategy" not in given

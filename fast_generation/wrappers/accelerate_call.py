@@ -13,6 +13,7 @@ from paddlenlp.generation.configuration_utils import DEFAULT_MAX_NEW_TOKENS
 from paddlenlp.transformers import PretrainedModel
 
 from fast_generation import _kinds as kinds
+from fast_generation.options import named_as
 from fast_generation.paddle_op import TENSOR_TYPES, FusedModel, Tensor, as_tensor
 from fast_generation.wrappers.base import ignore_library
 from fast_generation.wrappers.call import Request, prepare
@@ -110,14 +111,9 @@ class NativeCall:
         if kind == "prefix_lm":
             inputs["attention_mask"] = self._mask_of_pairs(inputs, options)
 
-        try:
+        with named_as([*defaults, *self._keywords]):
             ids, scores = fused(options, layout, **inputs)
             ids = _pad_ends(ids.numpy().astype(np.int64), self._pad, options)
-        except ValueError as error:
-            message = str(error)
-            for old in _OLD_NAMES.keys() & defaults.keys():  # the names that the user typed
-                message = message.replace(_OLD_NAMES[old], old)
-            raise ValueError(message) from None
         if not self._drop_prompt:
             if kind == "encoder_decoder":
                 start = np.full((len(ids), 1), options["decoder_start_token_id"])

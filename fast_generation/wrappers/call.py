@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import paddle
 
 from fast_generation import _kinds as kinds
 from fast_generation import options
@@ -20,6 +21,7 @@ _TENSOR_INPUTS = (
     "role_ids",
     "encoder_output",
 )
+_HALVES = (paddle.float16, paddle.bfloat16)
 # The other options above the engine work on text or Python objects, and the op has neither.
 _ASKS_FOR_NOTHING = {
     "stop": [],
@@ -45,7 +47,8 @@ def run(fused: FusedModel, request: Request, unk_token_id: int | None = None) ->
     """Gives `ids`, or `(ids, scores)` with `return_scores`."""
     engine, layout, inputs = prepare(fused, request, unk_token_id)
     _shape_results(engine, layout, repeats_greedy=fused.spec.kind == "decoder")
-    ids, scores = fused(engine, layout, **inputs)
+    with options.named_as([*request.defaults, *request.arguments]):
+        ids, scores = fused(engine, layout, **inputs)
     return (ids, scores) if engine.get("return_scores") else ids
 
 
@@ -55,6 +58,9 @@ def prepare(
     """The op's options, layout and inputs."""
     keywords, layout = dict(request.arguments), dict(request.layout)
     inputs = {name: keywords.pop(name, None) for name in _TENSOR_INPUTS}
+    for name in ("attention_mask", "encoder_output"):  # they come in the model's own dtype
+        if isinstance(inputs[name], TENSOR_TYPES) and inputs[name].dtype in _HALVES:
+            inputs[name] = inputs[name].astype("float32")
     _move_forced_tokens_to_prefix(keywords)
     resolved = options.resolve(
         keywords,
@@ -91,9 +97,8 @@ def _shape_results(engine: dict[str, Any], layout: dict[str, object], repeats_gr
     if engine["task"] == "beam":
         layout["slots"] = "beams" if engine["beam_rule"] == "v1" else "beams_and_alive"
         layout["full_length"] = False
-        # The engine refuses a count below 1, under the name that the user typed.
-        if min(engine.get("num_return_sequences", 1), engine["num_beams"]) >= 1:
-            engine["num_return_sequences"] = engine["num_beams"]
+        if several:  # the op fills every slot, whatever the count
+            engine["num_return_sequences"] = 1
     elif engine["task"] == "greedy" and several:
         if repeats_greedy:
             engine.update(task="sample", temperature=0)

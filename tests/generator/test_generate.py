@@ -72,6 +72,22 @@ def test_the_default_limit_yields_to_the_position_table(gpt):
     assert len(gpt.generate([HELLO * 510], eos_token_id=None)[0].ids) == 4
 
 
+def test_an_included_prompt_counts_as_in_ctranslate2(gpt):
+    """The expected texts are those of CTranslate2's `generate_batch` on this checkpoint."""
+
+    def included(prompt, **options):
+        return gpt.generate(prompt, include_prompt_in_result=True, **options)[0]
+
+    assert included("Hello world and", max_length=6).text == "Hello world and the world of the"
+    assert included("<|endoftext|>Hello world", max_length=3).ids == [*HELLO, 0]  # 0 is "!"
+    ends = ["Ġthe", "Ġworld", ",", ".", "ĠI", "Ċ", "Ġwe", "Ġto", "Ġof", "Ġa", "!"]
+    late = included("Hello world and", max_length=9, min_length=5, end_token=ends)
+    assert late.text == "Hello world and its inhabitants are not the"
+    assert included("Hello world and", max_new_tokens=2).text == "Hello world and the world"
+    with pytest.raises(ValueError, match=r"max_length is 2.*counts 2 tokens of input 0"):
+        included("Hello world and", max_length=2)
+
+
 def test_truncate(gpt, t5):
     ids = list(range(300, 320))
     assert gpt.generate([ids], truncate=5, max_length=3) == gpt.generate([ids[-5:]], max_length=3)

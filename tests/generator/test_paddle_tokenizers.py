@@ -5,11 +5,18 @@ import subprocess
 import sys
 
 import pytest
+from paddlenlp.transformers import UnifiedTransformerTokenizer
 
 from fast_generation.prompts import Layout
 from fast_generation.spec import Spec, Stack
 from fast_generation.text import adopt_tokenizer, chat, read_tokenizer
-from tests.generator.vocabularies import TEXTS, paddle_tokenizer, write_json
+from tests.generator.vocabularies import (
+    TEXTS,
+    paddle_tokenizer,
+    train_pieces,
+    write_json,
+    write_lines,
+)
 
 CHINESE = ("unimo", "plato", "pegasus", "cpm")
 KINDS = (*CHINESE, "t5", "llama", "mbart", "mbart50")
@@ -128,6 +135,23 @@ def test_plato_rows_are_dialogue_encodes(pairs, style, limit):
             position_style=style,
         )
         assert_same_row(layout.row("input", messages, limit, position_style=style), expected)
+
+
+def test_english_plato_keeps_spaces_and_listed_tokens(tmp_path):
+    pieces = [piece for piece in train_pieces(tmp_path / "spm.model")[3:] if piece[-1].isascii()]
+    marks, listed = ["[PAD]", "[CLS]", "[SEP]", "[UNK]", "[MASK]"], ["[laugh]", "<url>"]
+    native = UnifiedTransformerTokenizer(
+        write_lines(tmp_path / "vocab.txt", marks + listed + pieces),
+        str(tmp_path / "spm.model"),
+        special_tokens_file=write_lines(tmp_path / "listed.txt", listed),
+    )
+    native.save_pretrained(str(tmp_path))
+    for ours in (read_tokenizer(tmp_path, "paddlenlp", ""), adopt_tokenizer(native, "")):
+        for text in [*TEXTS, "[laugh] Hello <url>world, see<url> [laugh][laugh]"]:
+            assert ours.encode(text) == native.dialogue_encode(text)["input_ids"][1:-1], text
+        for ids in id_lists(native.vocab_size):
+            shown = [index for index in ids if index not in native.all_special_ids]
+            assert ours.decode(ids) == native.convert_ids_to_string(shown), ids
 
 
 def test_chat_template_in_paddlenlps_form(tmp_path):

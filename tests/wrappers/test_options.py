@@ -143,6 +143,45 @@ def test_the_options_of_generator_mean_the_same(keywords):
     assert found == [one + [EOS] * (len(ids) - len(one)) for one in expected]
 
 
+@pytest.mark.parametrize("name", ["gptj", "codegen"])
+def test_a_configs_end_token_outside_the_vocabulary_never_comes(name):
+    model = tiny.build(name, eos_token_id=50256)  # the default of both config classes
+    (expected,) = native(model, ROWS[0], **GREEDY)
+    assert wrap(name, model)([ROWS[0]], **GREEDY)[:, 0].tolist() == expected
+    assert fg.load(model).generate([ROWS[0]], **GREEDY)[0].ids == expected
+    ids, _ = fg.accelerate(model).generate(paddle.to_tensor([ROWS[0]]), use_fast=True, **GREEDY)
+    assert ids.tolist() == [expected]
+
+
+@pytest.mark.parametrize("strategy", [{}, {"decode_strategy": "greedy_search"}])
+def test_alternatives_are_completed_greedily_outside_beam_search(strategy):
+    model, row = tiny.shared("gpt"), ROWS[1]
+    search = {"return_alternatives": True, "num_return_sequences": 8, "max_length": 10}
+    for first, *rest in generate("gpt", [row], **search, **strategy):
+        assert rest == native(model, [*row, first], **GREEDY | {"max_length": 9})[0]
+
+
+def test_patience_may_leave_slots_empty():
+    search = {"num_beams": 4, "beam_rule": "ctranslate2", "patience": 0.5, "length_penalty": 1.0}
+    for row, slots in zip(ROWS, generate("t5", **BEAM | search), strict=True):
+        best = decode(**problem("t5", row, task="beam", max_new_tokens=10, **search)).hypotheses[0]
+        assert slots[0] == list(best.ids)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_mask_may_have_the_dtype_of_a_narrow_model(dtype):
+    model = tiny.shared("unimo")
+    mask = inputs(model, ROWS)["attention_mask"].clip(-1e4).astype(dtype)
+    expected = [native(model, row, **GREEDY)[0] for row in ROWS]
+    assert generate("unimo", attention_mask=mask, **GREEDY) == expected
+
+
+@pytest.mark.parametrize("keyword", ["max_length", "max_new_tokens", "min_length"])
+def test_a_refusal_names_the_keyword_that_was_typed(keyword):
+    with pytest.raises(ValueError, match=f"{keyword} is -1"):
+        generate("t5", **{keyword: -1})
+
+
 def test_every_option_is_a_keyword():
     unset = dict.fromkeys(options.NAMES.keys() - GREEDY.keys())
     for name in KINDS:
