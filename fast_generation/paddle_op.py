@@ -25,7 +25,7 @@ from paddle.base.layer_helper import LayerHelper
 from paddle.utils.cpp_extension import load_op_meta_info_and_register_op
 
 from fast_generation import _library
-from fast_generation.engine import thread_count
+from fast_generation.engine import check_draft, thread_count
 from fast_generation.spec import PackedModel
 
 Tensor = Any  # eager, or a value of a static graph
@@ -153,8 +153,11 @@ class FusedModel(paddle.nn.Layer):
     Keep it as a sublayer: `paddle.jit.save` then finds the weights, and `state_dict` skips them.
     """
 
-    def __init__(self, packed: PackedModel, threads: int | None = None) -> None:
+    def __init__(
+        self, packed: PackedModel, threads: int | None = None, draft: str | None = "auto"
+    ) -> None:
         super().__init__()
+        self.draft = check_draft(draft, packed.precision)
         self._threads = thread_count(threads)
         load_op()
         self._snapshot = _Snapshot([], "", "")
@@ -189,7 +192,7 @@ class FusedModel(paddle.nn.Layer):
         tensors.update({_INPUTS[name]: as_tensor(name, value) for name, value in inputs.items()})
         attributes = {
             "spec": snapshot.spec_json,
-            "options": json.dumps(dict(options)),
+            "options": json.dumps({"draft": self.draft, **options}),
             "layout": json.dumps(dict(layout)),
             "snapshot": snapshot.name,
             "threads": self._threads,

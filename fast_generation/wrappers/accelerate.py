@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any
 
 from paddlenlp.generation import GenerationConfig, GenerationMixin
@@ -20,6 +21,7 @@ from fast_generation.wrappers.accelerate_weights import LiveWeights, own_code
 from fast_generation.wrappers.base import choose_precision
 
 _WEIGHTS = "_fast_generation_weights"
+_PATCH_WEIGHTS = "_fast_generation_patch_weights"
 _SWITCHES = ("use_fast", "use_faster")
 _POSITIONAL = ("input_ids", "generation_config", "stopping_criteria", "streamer", "synced_gpus")
 _REPLACED_BY_THE_ENGINE = (
@@ -38,35 +40,50 @@ override: ContextVar[bool | None] = ContextVar("override", default=None)
 """Outranks a call's `use_fast`. Taskflows set it, because their calls hard-code the keyword."""
 
 
+@dataclass
+class PatchSettings:
+    """For the models that `accelerate` was not called on."""
+
+    precision: str | None = None
+    draft: str | None = "auto"
+
+
 def accelerate(
     model: PretrainedModel,
     *,
     precision: str | None = None,
     threads: int | None = None,
+    draft: str | None = "auto",
     frozen: bool = False,
 ) -> PretrainedModel:
     """Makes `model.generate(..., use_fast=True)` run on the engine, and returns `model`.
 
     Such a call returns what native `generate` returns; any other call stays native. `precision`
-    defaults to the model's dtype, and `threads` to all CPUs. Each call checksums the weights and
-    packs them again if they changed. With `frozen=True` it does not: calls use the weights of
-    this moment, until `accelerate` is called again.
+    defaults to the model's dtype, and `threads` to all CPUs; `draft` is as in `load`. Each call
+    checksums the weights and packs them again if they changed. With `frozen=True` it does not:
+    calls use the weights of this moment, until `accelerate` is called again.
     """
     thread_count(threads)
     _check(model, ("generate", *_REPLACED_BY_THE_ENGINE))
-    weights = LiveWeights(_pack, precision, threads, kinds.SWITCH.check("frozen", frozen))
+    weights = LiveWeights(_pack, precision, threads, kinds.SWITCH.check("frozen", frozen), draft)
     weights.current(model, choose_precision(precision, False, model))
+    vars(model).pop(_PATCH_WEIGHTS, None)
     vars(model)[_WEIGHTS] = weights
     vars(model)["generate"] = functools.partial(_generate_accelerated, model)
     return model
 
 
 def _generate_accelerated(model: PretrainedModel, /, *args: Any, **kwargs: Any) -> Any:
-    return generate(type(model).generate, model, *args, **kwargs)
+    return generate(type(model).generate, PatchSettings(), model, *args, **kwargs)
 
 
 def generate(
-    native: Callable[..., Any], model: PretrainedModel, /, *args: Any, **kwargs: Any
+    native: Callable[..., Any],
+    settings: PatchSettings,
+    model: PretrainedModel,
+    /,
+    *args: Any,
+    **kwargs: Any,
 ) -> Any:
     """Stands in for `native`, PaddleNLP's `generate`, which it calls unless `use_fast` is on."""
     for name, value in zip(_POSITIONAL, args, strict=False):
@@ -87,7 +104,9 @@ def generate(
 
     _check(model, _REPLACED_BY_THE_ENGINE)
     call = NativeCall(model, kwargs)
-    weights = vars(model).setdefault(_WEIGHTS, LiveWeights(_pack))
+    if (weights := vars(model).get(_WEIGHTS)) is None:
+        weights = vars(model).setdefault(_PATCH_WEIGHTS, LiveWeights(_pack))
+        weights.precision, weights.draft = settings.precision, settings.draft
     precision = choose_precision(weights.precision, call.use_fp16_decoding, model)
     return call.run(weights.current(model, precision))
 

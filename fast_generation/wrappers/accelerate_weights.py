@@ -24,21 +24,22 @@ class LiveWeights:
     """What the user asked for; None follows the layer's dtype."""
     threads: int | None = None
     frozen: bool = False
+    draft: str | None = "auto"
     _packed: tuple[FusedModel, object] | None = field(default=None, init=False, repr=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return LiveWeights, (self.pack, self.precision, self.threads, self.frozen)
+        return LiveWeights, (self.pack, self.precision, self.threads, self.frozen, self.draft)
 
     def current(self, layer: Layer, precision: str) -> FusedModel:
         """The engine's form of `layer` as it is now; if frozen, as it was when it was packed."""
         fused, packed_from = self._packed or (None, None)
-        if fused is not None and fused.precision != precision:
+        if fused is not None and (fused.precision, fused.draft) != (precision, self.draft):
             fused = None
         if fused is not None and self.frozen:
             return fused
         fingerprint = _fingerprint(layer)
         if fused is None or fingerprint != packed_from:
-            fused = FusedModel(self.pack(layer, precision), self.threads)
+            fused = FusedModel(self.pack(layer, precision), self.threads, self.draft)
             self._packed = fused, fingerprint
         return fused
 

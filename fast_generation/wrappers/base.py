@@ -12,8 +12,9 @@ import paddle
 
 from fast_generation import _kinds as kinds
 from fast_generation.checkpoints import open_checkpoint
-from fast_generation.engine import thread_count
+from fast_generation.engine import check_draft, thread_count
 from fast_generation.models import pack
+from fast_generation.packing import check_precision
 from fast_generation.paddle_op import FusedModel, untraced
 from fast_generation.spec import PackedModel
 from fast_generation.wrappers.call import DefaultLength, Request, run
@@ -43,7 +44,8 @@ def choose_precision(precision: str | None, use_fp16: bool, model: paddle.nn.Lay
             )
         return "float16"
     if precision is not None:
-        return str(kinds.TEXT.check("precision", precision))
+        check_precision(precision)
+        return precision
     dtypes = {parameter.dtype for parameter in model.parameters()}
     halves = {"float16": paddle.float16, "bfloat16": paddle.bfloat16}
     return next((name for name, dtype in halves.items() if dtype in dtypes), "float32")
@@ -52,8 +54,8 @@ def choose_precision(precision: str | None, use_fp16: bool, model: paddle.nn.Lay
 class Wrapper(paddle.nn.Layer):
     """A snapshot of `model` that generates through the op. The model itself is never changed.
 
-    `precision` defaults to the model's dtype, and `threads` to all CPUs. `take_weights` frees the
-    model's own weights as they are packed.
+    `precision` defaults to the model's dtype, and `threads` to all CPUs. `draft` is as in `load`.
+    `take_weights` frees the model's own weights as they are packed.
     """
 
     _model_class: ClassVar[type]
@@ -66,7 +68,8 @@ class Wrapper(paddle.nn.Layer):
         if cls.__module__.startswith(__package__) and "forward" in vars(cls):
             parameters = list(inspect.signature(cls.forward).parameters.values())[1:-1]
             signature = {parameter.name: parameter.default for parameter in parameters}
-            signature["max_length"] = DefaultLength(signature["max_length"])
+            for name in signature.keys() & {"max_length", "num_beams"}:
+                signature[name] = DefaultLength(signature[name])
             cls._signature = signature
             cls.forward.__defaults__ = tuple(v for v in signature.values() if v is not _REQUIRED)
             # It has no control flow on tensors, so a trace may run it as it stands.
@@ -80,6 +83,7 @@ class Wrapper(paddle.nn.Layer):
         *,
         precision: str | None = None,
         threads: int | None = None,
+        draft: str | None = "auto",
         take_weights: bool = False,
     ) -> None:
         super().__init__()
@@ -98,7 +102,8 @@ class Wrapper(paddle.nn.Layer):
         source = self._source()
         with paddle.base.dygraph.guard():
             self._precision = choose_precision(precision, use_fp16_decoding, source)
-            self._fused = FusedModel(self._pack(source, take_weights), threads)
+            check_draft(draft, self._precision)  # likewise
+            self._fused = FusedModel(self._pack(source, take_weights), threads, draft)
 
     def refresh(self) -> None:
         """Takes a new snapshot, after the model's weights or config have changed."""

@@ -18,10 +18,13 @@ from paddlenlp.taskflow.question_generation import QuestionGenerationTask
 from paddlenlp.taskflow.text_summarization import TextSummarizationTask
 
 import fast_generation
+from fast_generation.engine import check_draft
+from fast_generation.packing import check_precision
 from fast_generation.paddle_op import load_op
-from fast_generation.wrappers.accelerate import generate, override, wants_fast
+from fast_generation.wrappers.accelerate import PatchSettings, generate, override, wants_fast
 
 _OPS = "paddlenlp.ops"
+_SETTINGS = "fast_generation_settings"
 _OLD_HOMES = {
     "fast_transformer": (
         *(name for name in fast_generation.__all__ if name.startswith("Faster")),
@@ -35,13 +38,19 @@ _EXTENSIONS = ("FastGeneration", "FasterTransformer")
 _TASKS = (TextSummarizationTask, DialogueTask, CodeGenerationTask, QuestionGenerationTask)
 
 
-def patch_paddlenlp() -> None:
+def patch_paddlenlp(*, precision: str | None = None, draft: str | None = "auto") -> None:
     """Makes FastGeneration work again in this process. Call it before importing `paddlenlp.ops`.
 
     `generate(use_fast=True)`, or `use_faster=True`, then runs on the engine for every supported
     model, and so do the generation Taskflows. `paddlenlp.ops` gives this package's classes.
+    `precision` and `draft` are `accelerate`'s, for the models that it was not called on; the
+    latest call's hold.
     """
-    if hasattr(GenerationMixin.generate, "runs_on_fast_generation"):
+    if precision is not None:
+        check_precision(precision)
+    settings = PatchSettings(precision, check_draft(draft, precision or "float32"))
+    if hasattr(GenerationMixin.generate, _SETTINGS):
+        vars(getattr(GenerationMixin.generate, _SETTINGS)).update(vars(settings))
         return
     for home, names in _OLD_HOMES.items():
         for module in (_module(_OPS), _module(f"{_OPS}.fast_transformer.transformer.{home}")):
@@ -53,7 +62,7 @@ def patch_paddlenlp() -> None:
         task._run_model = _on_the_engine(task._run_model)
     questions = QuestionGenerationTask
     questions._run_model = _with_scalar_scores(questions._run_model)
-    GenerationMixin.generate = _with_fast_branch(GenerationMixin.generate)
+    GenerationMixin.generate = _with_fast_branch(GenerationMixin.generate, settings)
 
 
 def _module(name: str) -> ModuleType:
@@ -76,12 +85,12 @@ def _load_extension(native: Callable[..., Any] | None, name: str, *args: Any, **
     return native(name, *args, **kwargs)
 
 
-def _with_fast_branch(native: Callable[..., Any]) -> Callable[..., Any]:
+def _with_fast_branch(native: Callable[..., Any], settings: PatchSettings) -> Callable[..., Any]:
     @functools.wraps(native)
     def patched(self: Any, *args: Any, **kwargs: Any) -> Any:
-        return generate(native, self, *args, **kwargs)
+        return generate(native, settings, self, *args, **kwargs)
 
-    vars(patched)["runs_on_fast_generation"] = True
+    vars(patched)[_SETTINGS] = settings
     return patched
 
 

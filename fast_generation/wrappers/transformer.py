@@ -76,13 +76,18 @@ class FasterTransformer(TransformerModel):
         *,
         precision: str | None = None,
         threads: int | None = None,
+        draft: str | None = "auto",
     ) -> None:
         if decoding_strategy not in options.STRATEGIES:
             raise ValueError(
                 f"decoding_strategy is {decoding_strategy!r}; "
                 f"it must be one of {list(options.STRATEGIES)}"
             )
-        if enable_fast_encoder and use_fp16_encoder and not use_fp16_decoding:
+        if (
+            enable_fast_encoder
+            and use_fp16_encoder
+            and not (use_fp16_decoding or precision == "float16")
+        ):
             raise ValueError(
                 "use_fp16_encoder=True needs use_fp16_decoding=True: a model has one precision"
             )
@@ -109,7 +114,7 @@ class FasterTransformer(TransformerModel):
                 # `load` zeroes the target's start token, which the source must keep.
                 owner.trg_word_embedding = copy.deepcopy(owner.src_word_embedding)
             self._precision = choose_precision(precision, use_fp16_decoding, owner)
-            self._fused = FusedModel(self._pack(), threads)
+            self._fused = FusedModel(self._pack(), threads, draft)
 
     def forward(self, src_word: Tensor, trg_word: Tensor | None = None, **keywords: Any) -> Any:
         """Ids [time, batch], [time, batch, beams] (v1) or [time, batch, 2 * beams] (v2, v3).

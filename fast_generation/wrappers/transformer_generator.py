@@ -19,6 +19,7 @@ _FUSED_ONLY = {
     "use_fp16_decoding": False,
     "precision": None,
     "threads": None,
+    "draft": "auto",
 }
 _SETTINGS = {
     "output_time_major": True,

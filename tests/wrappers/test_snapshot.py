@@ -33,8 +33,7 @@ def test_the_model_is_left_unchanged(name):
 def test_a_request_for_float16_leaves_the_models_dtype():
     model = tiny.shared("bart")
     before = describe(model)
-    with pytest.raises(ValueError, match="float16"):
-        wrap("bart", model, use_fp16_decoding=True)
+    assert wrap("bart", model, use_fp16_decoding=True)._fused.precision == "float16"
     assert describe(model) == before
 
 
