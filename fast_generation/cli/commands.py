@@ -1,4 +1,4 @@
-"""`generate` and `score`."""
+"""`generate`, `score` and `bench`."""
 
 from __future__ import annotations
 
@@ -14,6 +14,9 @@ from pathlib import Path
 from typing import Any
 
 from fast_generation import running
+from fast_generation.bench import PRECISIONS, compare
+from fast_generation.bench.trial import Workload
+from fast_generation.cli import bench as bench_table
 from fast_generation.cli.flags import UsageError
 from fast_generation.cli.records import Records, read_records
 from fast_generation.cli.terminal import ProgressBar, notice, writer
@@ -24,12 +27,15 @@ from fast_generation.results import Result
 
 Write = Callable[[str], None]
 
+_GENERATION_COLUMNS = ("prefix", "title", "seed")
 _ONE_LINE = str.maketrans({"\n": "\\n", "\r": "\\r"})
 
 
-def generate(arguments: Namespace) -> None:
-    records = _records(arguments, ("prefix", "title", "seed"))
-    options, inputs = dict(arguments.options), records.inputs
+def _request_of(
+    records: Records, arguments: Namespace, defaults: dict[str, Any]
+) -> tuple[list[Any], dict[str, Any]]:
+    """The inputs and options of `Generator.generate`."""
+    options, inputs = defaults | arguments.options, records.inputs
     first_seed = options.get("seed", secrets.randbits(63))
     for name in records.columns:
         options[name] = records.column(name, options.get(name))
@@ -38,7 +44,12 @@ def generate(arguments: Namespace) -> None:
         options["seed"] = [own.get(i, _nth_seed(first_seed, i)) for i in range(len(inputs))]
     if arguments.chat:
         inputs = [[{"role": "user", "content": i}] if isinstance(i, str) else i for i in inputs]
+    return inputs, options
 
+
+def generate(arguments: Namespace) -> None:
+    records = _records(arguments, _GENERATION_COLUMNS)
+    inputs, options = _request_of(records, arguments, {})
     with writer(arguments.output) as write, _located(records):
         generator = load(arguments.model, **arguments.load)
         request = generator._request(inputs, options)
@@ -70,6 +81,26 @@ def score(arguments: Namespace) -> None:
                 with bar.lifted():
                     write(_json_line(scored) if arguments.json else f"{scored.score:.4f}\n")
                 bar.update(done)
+
+
+def bench(arguments: Namespace) -> None:
+    if arguments.texts or arguments.input:
+        records = _records(arguments, _GENERATION_COLUMNS)
+    else:
+        records = Records(list(bench_table.TEXTS))
+    if not records.inputs:
+        raise ValueError("there is nothing to measure; leave out --input for the built-in texts")
+    inputs, options = _request_of(records, arguments, bench_table.DEFAULT_OPTIONS)
+    loading = dict(arguments.load)
+    precisions = loading.pop("precision", PRECISIONS)
+    workload = Workload(
+        arguments.model, loading, inputs, options, arguments.batch_size, arguments.rounds
+    )
+    with writer(arguments.output) as write, _located(records):
+        for index, report in enumerate(compare(workload, precisions)):
+            if index == 0 and not arguments.json:
+                write(bench_table.heading(report))
+            write(_json_line(report) if arguments.json else bench_table.line(report))
 
 
 def _nth_seed(seed: Any, index: int) -> Any:

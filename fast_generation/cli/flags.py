@@ -13,13 +13,15 @@ from typing import Any, NoReturn
 from fast_generation import _kinds as kinds
 from fast_generation.options import OPTIONS, Option
 
-_DRAFT = kinds.Kind("auto or none", str, lambda word: None if word.lower() == "none" else word)
+_DRAFT = kinds.Kind(
+    "auto, none or a precision", str, lambda word: None if word.lower() == "none" else word
+)
 LOAD_ARGUMENTS = (
     Option("tokenizer", kinds.TEXT, "A folder or hub name, if the model has no tokenizer."),
-    Option("precision", kinds.TEXT, "The weights' format (default: float32)."),
+    Option("precision", kinds.TEXT, "float32 (the default), bfloat16, float16, int8 or int4."),
     Option("device", kinds.TEXT, "auto (the default) or cpu."),
     Option("threads", kinds.INTEGER, "Default: every CPU that the process may use."),
-    Option("draft", _DRAFT, "auto (the default) or none."),
+    Option("draft", _DRAFT, "What guesses tokens: auto (the default), none, int8 or int4."),
 )
 _SWITCH_KINDS = (kinds.SWITCH, kinds.SWITCH_OR_NEVER, kinds.SWITCH_OR_INTEGER)
 
@@ -28,16 +30,26 @@ _SWITCH_KINDS = (kinds.SWITCH, kinds.SWITCH_OR_NEVER, kinds.SWITCH_OR_INTEGER)
 class _Command:
     summary: str
     options: tuple[Option, ...]
+    loading: tuple[Option, ...] = LOAD_ARGUMENTS
+    default_texts: str = "the lines of standard input"
 
 
+_GENERATION = tuple(option for option in OPTIONS.values() if option.kind.parse)
+_ON_TEXT = ("stop", "include_prompt_in_result", "return_end_token")  # they act after the engine
+_PRECISIONS = Option(
+    "precision", kinds.TEXTS, "Those to compare with float32, such as int8,int4. Default: all."
+)
 _COMMANDS = {
-    "generate": _Command(
-        "Generate text from prompts.",
-        tuple(option for option in OPTIONS.values() if option.kind.parse),
-    ),
+    "generate": _Command("Generate text from prompts.", _GENERATION),
     "score": _Command(
         "Give the log-probability of texts, or of targets after them.",
         (OPTIONS["truncate"], OPTIONS["decoder_start_token_id"]),
+    ),
+    "bench": _Command(
+        "Measure each precision's speed, memory and agreement with float32.",
+        tuple(option for option in _GENERATION if option.name not in _ON_TEXT),
+        tuple(_PRECISIONS if option.name == "precision" else option for option in LOAD_ARGUMENTS),
+        "four built-in prompts",
     ),
 }
 
@@ -67,6 +79,12 @@ def _reader(option: Option) -> Callable[[str], Any]:
         return value
 
     return read
+
+
+def _positive(word: str) -> int:
+    if not word.isdecimal() or int(word) < 1:
+        raise argparse.ArgumentTypeError(f"{word!r} is not a positive integer")
+    return int(word)
 
 
 def _add(parser: _Parser, title: str, options: Iterable[Option]) -> None:
@@ -107,7 +125,11 @@ def _command_parser(name: str) -> _Parser:
     )
     parser.add_argument("model", metavar="MODEL", help="A hub name or a checkpoint's folder.")
     parser.add_argument(
-        "texts", metavar="TEXT", nargs="*", default=[], help="Default: the lines of standard input."
+        "texts",
+        metavar="TEXT",
+        nargs="*",
+        default=[],
+        help=f"Default: {_COMMANDS[name].default_texts}.",
     )
     parser.add_argument(
         "-i", "--input", metavar="FILE", help="A prompt a line, or JSON Lines; - is standard input."
@@ -120,7 +142,11 @@ def _command_parser(name: str) -> _Parser:
         parser.add_argument(
             "--chat", action="store_true", help="Send each text as a user's message."
         )
-    _add(parser, "loading", LOAD_ARGUMENTS)
+    if name == "bench":
+        count: dict[str, Any] = {"type": _positive, "metavar": "N"}
+        parser.add_argument("--batch-size", default=1, help="Texts at once (default: 1).", **count)
+        parser.add_argument("--rounds", default=3, help="Timed rounds (default: 3).", **count)
+    _add(parser, "loading", _COMMANDS[name].loading)
     _add(parser, "options (default: the checkpoint's own)", _COMMANDS[name].options)
     return parser
 
@@ -146,13 +172,18 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     end = own.index("--") if "--" in own else len(own)
     parsed, unknown = parser.parse_known_intermixed_args(own[:end])
     if unknown:
+        flag = unknown[0].partition("=")[0]
+        if any(flag in _flags(option) for option in _GENERATION):
+            parser.error(f"{flag} does not apply to {name}")
         known = [flag for option in (*LOAD_ARGUMENTS, *options) for flag in _flags(option)]
-        close = difflib.get_close_matches(unknown[0].partition("=")[0], known, n=1)
+        close = difflib.get_close_matches(flag, known, n=1)
         parser.error(
             f"unknown flag {unknown[0]}" + (f"; did you mean {close[0]}?" if close else "")
         )
     parsed.command, parsed.texts = name, [*parsed.texts, *own[end + 1 :]]
     values = vars(parsed)
     parsed.load = {o.name: values[o.name] for o in LOAD_ARGUMENTS if o.name in values}
+    if name == "bench" and "precision" in values:
+        parsed.load["precision"] = ",".join(values["precision"]).split(",")
     parsed.options = {o.name: values[o.name] for o in options if o.name in values}
     return parsed
