@@ -22,6 +22,7 @@ Layout Layout::parse(const Json& json, const Options& options) {
   layout.pads_left = fields.choice("padding_side", {"right", "left"}, 0) == 1;
   layout.restart_positions = fields.flag("restart_positions");
   layout.relative_length = fields.flag("relative_length");
+  layout.max_input_tokens = fields.integer("max_input_tokens", 1, INT32_MAX, INT32_MAX);
   layout.fill_token =
       token("fill_token_id").value_or(options.end_tokens.empty() ? 0 : options.end_tokens[0]);
   layout.full_length = fields.flag("full_length");

@@ -15,6 +15,7 @@ struct Layout {
 
   std::optional<int32_t> pad_token, bos_token, last_token, prefix_pad_token;
   bool pads_left, restart_positions, relative_length;
+  int max_input_tokens;
   int32_t fill_token;
   bool full_length, time_major;
   Slots slots;

@@ -16,10 +16,9 @@ std::pair<int64_t, int64_t> measure(const Tensor& ids, const Tensor& states, con
     ids.require_integers();
     if (ids.rank() != 2) ids.refuse_shape("[batch, length]");
   }
-  if (!states) {
-    if (!ids) refuse("input_ids is None; give it, or an encoder-decoder's encoder_output");
-    return {ids.dim(0), ids.dim(1)};
-  }
+  // In a graph, Paddle leaves out a tensor that has no elements.
+  if (!states && !ids) return {0, 0};
+  if (!states) return {ids.dim(0), ids.dim(1)};
   states.require_dtype({FG_FLOAT32}, "float32");
   if (states.rank() != 3 || states.dim(2) != model.hidden_size) {
     states.refuse_shape("[batch, length, ", model.hidden_size, "]");

@@ -140,14 +140,27 @@ std::vector<Extent> find_extents(const fg_batch& batch, int64_t rows, int64_t wi
       extents[row] = by_length(ids, row, width, lengths.integer(row), layout.pads_left, pad);
     }
   } else if (ids && layout.pad_token && !options.is_end(*layout.pad_token) && width > 0) {
-    bool starts_with_bos = layout.bos_token == layout.pad_token;
+    int64_t fewest_leading = width;
     for (int64_t row = 0; row < rows; ++row) {
       extents[row] = trim(ids, row, width, *layout.pad_token);
-      starts_with_bos &= ids.integer(row * width) == *layout.pad_token;
+      // A row of nothing but the id may be a lone start token.
+      fewest_leading = std::min(fewest_leading, extents[row].end ? extents[row].begin : 1);
     }
-    for (Extent& extent : extents) {
-      if (starts_with_bos)
-        extent = {std::max<int64_t>(extent.begin - 1, 0), std::max<int64_t>(extent.end, 1)};
+    if (layout.bos_token == layout.pad_token && fewest_leading == 1) {
+      for (Extent& extent : extents)
+        extent = extent.end ? Extent{extent.begin - 1, extent.end} : Extent{0, 1};
+    }
+  }
+  for (Extent& extent : extents) {
+    const int64_t excess =
+        std::max<int64_t>(extent.end - extent.begin - layout.max_input_tokens, 0);
+    // A prompt keeps the end that is continued, and a source its start.
+    if (kind == Model::Kind::kDecoder || kind == Model::Kind::kPrefixLm) {
+      extent.begin += excess;
+      if (extent.bidirectional > 0)
+        extent.bidirectional = int(std::max<int64_t>(extent.bidirectional - excess, 0));
+    } else {
+      extent.end -= excess;
     }
   }
   return extents;

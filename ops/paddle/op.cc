@@ -115,6 +115,11 @@ paddle::Tensor make_output(const fg_shape& shape, paddle::DataType type) {
   return paddle::from_blob(&nothing, dims, type, phi::DataLayout::NCHW, paddle::CPUPlace());
 }
 
+bool is_zero(const fg_weight& weight) {
+  const char* bytes = static_cast<const char*>(weight.data);
+  return std::all_of(bytes, bytes + weight.bytes, [](char byte) { return byte == 0; });
+}
+
 struct Settings {
   const std::string &spec, &options, &layout, &snapshot;
   int threads;
@@ -128,6 +133,11 @@ std::vector<paddle::Tensor> run(const std::vector<paddle::Tensor>& tensors, cons
     if (tensor.dtype() != paddle::DataType::UINT8)
       throw std::runtime_error("weights must be uint8");
     weights.push_back({tensor.numel() > 0 ? tensor.data() : nullptr, tensor.numel()});
+  }
+  if (std::all_of(weights.begin(), weights.end(), is_zero)) {
+    throw std::runtime_error(
+        "the weights are all zero; in a static program, call export_params after the startup "
+        "program has run");
   }
   fg_engine* engine = nullptr;
   check(fg_engine_share(settings.snapshot.c_str(), settings.spec.c_str(), weights.data(),
