@@ -1,50 +1,67 @@
-"""`run` measures and writes a JSON file; `publish` puts such a file into docs/performance.md."""
+"""`run` measures and merges into a JSON file, `show` prints its tables, and `publish` puts them
+into docs/performance.md. `prepare` builds and converts now what `run` would on the way."""
 
 from __future__ import annotations
 
 import argparse
 import json
+import platform
 import re
 import subprocess
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks import decoding, footprint, report, speed
+from benchmarks import decoding, footprint, growth, overheads, quality, report, results, speed
 from benchmarks.engines import ENGINES
-from benchmarks.processes import CACHE, PEERS_PYTHON, ROOT, usable_cpus
-from benchmarks.rounds import Run
+from benchmarks.preparation import cpu_flags, llama_cpp_version, prepare
+from benchmarks.processes import CACHE, PEERS_PYTHON, ROOT, say, usable_cpus
+from benchmarks.rounds import Part, Run
 from benchmarks.workloads import WORKLOADS
 
-_SECTIONS: dict[str, Callable[[Run], Any]] = {
-    "speed": speed.measure,
-    "loading": footprint.measure_loading,
-    "cache": footprint.measure_cache,
-    "processors": decoding.measure_processors,
-    "score": decoding.measure_score,
-    "ragged": decoding.measure_ragged,
+
+def _whole(measure: Callable[[Run], dict[str, Any]]) -> Callable[[Run], list[Part]]:
+    return lambda run: [partial(measure, run)]
+
+
+# The last three take no times that a target needs, so they can do without an idle machine.
+_SECTIONS: dict[str, Callable[[Run], list[Part]]] = {
+    "speed": speed.parts,
+    "overheads": overheads.parts,
+    "processors": _whole(decoding.measure_processors),
+    "growth": growth.parts,
+    "score": _whole(decoding.measure_score),
+    "ragged": _whole(decoding.measure_ragged),
+    "loading": footprint.loading_parts,
+    "cache": _whole(footprint.measure_cache),
+    "memory": footprint.memory_parts,
+    "quality": quality.parts,
 }
 _LIBRARIES = {
     Path(sys.executable): ("paddlepaddle", "paddlenlp"),
     PEERS_PYTHON: ("ctranslate2", "transformers", "torch"),
 }
 _VERSIONS = "import importlib.metadata as m, sys; print(*map(m.version, sys.argv[1:]))"
+_ISA_FLAGS = {"avx512": "avx512bw", "avx2": "avx2", "neon": "asimddp"}
+
+
+def _isas() -> list[str]:
+    return [isa for isa, flag in _ISA_FLAGS.items() if flag in cpu_flags()] or ["generic"]
 
 
 def _machine(run: Run) -> dict[str, Any]:
-    cpu = Path("/proc/cpuinfo").read_text()
-    name = re.search(r"model name\s*: (.*)", cpu)
-    versions: dict[str, str] = {}
+    name = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    versions = {"Python": platform.python_version()}
     for python, libraries in _LIBRARIES.items():
         found = subprocess.check_output([python, "-c", _VERSIONS, *libraries], text=True)
         versions |= zip(libraries, found.split())
     return {
         "cpu": name[1] if name else "A CPU",
-        "vectors": "AVX-512" if "avx512f" in cpu else "AVX2" if "avx2" in cpu else "no AVX2",
+        "vectors": _isas()[0],
         "threads": run.threads,
-        "rounds": run.rounds,
-        "versions": versions,
+        "versions": versions | {"llama-cpp-python": llama_cpp_version()},
     }
 
 
@@ -54,33 +71,51 @@ def _run(arguments: argparse.Namespace) -> None:
         [engine for engine in ENGINES.values() if engine.name in arguments.engines],
         arguments.rounds,
         arguments.threads or usable_cpus(),
+        arguments.isas,
+        arguments.complete,
     )
-    results = {"machine": _machine(run), "problems": run.problems}
-    arguments.results.parent.mkdir(parents=True, exist_ok=True)
+    path = arguments.results
+    path.parent.mkdir(parents=True, exist_ok=True)
+    saved = results.read(path, _machine(run))
     for name in arguments.sections:
-        results[name] = _SECTIONS[name](run)
-        arguments.results.write_text(json.dumps(results) + "\n")
-    print(*report.tables(results).values(), f"Written to {arguments.results}", sep="\n\n")
-    _refuse_problems(run.problems)
+        results.add(saved, path, run, name, _SECTIONS[name](run))
+    say(f"written to {path}")
+    tables = report.tables(saved)
+    print(*(tables[name] for name in arguments.sections if name in tables), sep="\n\n")
+    if run.failures:
+        print("Not measured:", *run.failures, sep="\n", file=sys.stderr)
+    _refuse_problems(saved)
+    sys.exit(bool(run.failures))
+
+
+def _prepare(_arguments: argparse.Namespace) -> None:
+    for workload in WORKLOADS:
+        for engine in ENGINES.values():
+            if workload.name in engine.workloads:
+                prepare(engine.setups[0], workload.model)
+
+
+def _show(arguments: argparse.Namespace) -> None:
+    print(*report.tables(json.loads(arguments.results.read_text())).values(), sep="\n\n")
 
 
 def _publish(arguments: argparse.Namespace) -> None:
     from benchmarks import chart
 
-    results = json.loads(arguments.results.read_text())
-    _refuse_problems(results["problems"])
-    page, regions = arguments.page, report.tables(results)
-    if "speed" in results:
+    saved = json.loads(arguments.results.read_text())
+    _refuse_problems(saved)
+    page, regions = arguments.page, report.tables(saved)
+    if saved.get("speed"):
         picture = page.with_suffix(".png")
-        chart.draw(results["speed"], picture)
-        regions["chart"] = f"![Each engine's share of the machine's limit]({picture.name})"
+        chart.draw(saved["speed"], picture)
+        regions["chart"] = f"![Each engine's tokens a second on each workload]({picture.name})"
     page.write_text(report.fill(page.read_text(), regions))
-    page.with_suffix(".json").write_text(json.dumps(results) + "\n")
+    page.with_suffix(".json").write_text(json.dumps(saved) + "\n")
 
 
-def _refuse_problems(problems: list[str]) -> None:
-    if problems:
-        sys.exit("The engines did not do the same work:\n" + "\n".join(dict.fromkeys(problems)))
+def _refuse_problems(saved: dict[str, Any]) -> None:
+    if problems := results.problems(saved):
+        sys.exit("The engines did not do the same work:\n" + "\n".join(problems))
 
 
 def positive(text: str) -> int:
@@ -92,8 +127,9 @@ def positive(text: str) -> int:
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     commands = parser.add_subparsers(required=True)
-    run, publish = commands.add_parser("run"), commands.add_parser("publish")
-    for command, action in ((run, _run), (publish, _publish)):
+    commands.add_parser("prepare").set_defaults(action=_prepare)
+    run, show, publish = map(commands.add_parser, ("run", "show", "publish"))
+    for command, action in ((run, _run), (show, _show), (publish, _publish)):
         command.set_defaults(action=action)
         command.add_argument("--results", type=Path, default=CACHE / "results.json")
     for flag, names in (
@@ -102,6 +138,14 @@ def main() -> None:
         ("--engines", list(ENGINES)),
     ):
         run.add_argument(flag, nargs="+", choices=names, default=names, help="default: all")
+    run.add_argument(
+        "--isas",
+        nargs="+",
+        choices=[*_ISA_FLAGS, "generic"],
+        default=_isas(),
+        help="instruction sets whose quality is judged; default: this processor's vector sets",
+    )
+    run.add_argument("--complete", action="store_true", help="also time what no target needs")
     run.add_argument("--rounds", type=positive, default=5)
     run.add_argument("--threads", type=positive, help="default: all that the process may use")
     publish.add_argument("--page", type=Path, default=ROOT / "docs" / "performance.md")

@@ -1,39 +1,50 @@
-"""Each engine's speed on each workload, as a share of the machine's limit."""
+"""Tokens a second: a panel for each workload, and a bar for each engine."""
 
 from __future__ import annotations
 
+import math
 from pathlib import Path
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
-from benchmarks.engines import ENGINES
-from benchmarks.report import Results, share_of_limit
+from benchmarks.engines import ENGINES, SIX
+from benchmarks.tables.markdown import Results
+from benchmarks.tables.speed import time
 
+_OURS, _CTRANSLATE2, _LLAMA_CPP, _OTHER = "#0b62c4", "#e08a1e", "#3a9a5c", "#9aa1ab"
+# From narrow to wide, so that each of ours stands next to the peers of its precision.
 _COLOURS = {
-    "generator": "#0b62c4",
-    "ctranslate2": "#e08a1e",
-    "transformers": "#7d8590",
-    "paddlenlp": "#c3c8cf",
+    "int4": _OURS,
+    "llama.cpp-q4_0": _LLAMA_CPP,
+    "int8": _OURS,
+    "llama.cpp-q8_0": _LLAMA_CPP,
+    "ctranslate2-int8": _CTRANSLATE2,
+    "bfloat16": _OURS,
+    "draft": _OURS,
+    "float32": _OURS,
+    "ctranslate2": _CTRANSLATE2,
+    "transformers": _OTHER,
+    "paddlenlp": _OTHER,
 }
 
 
 def draw(speed: Results, path: Path) -> None:
-    workloads = speed["workloads"]
-    names = [name for name in _COLOURS if all(name in own for own in workloads.values())]
-    figure = Figure(figsize=(9, 3.6), dpi=130, layout="constrained")
-    axes = figure.subplots()
-    for index, name in enumerate(names):
-        width = 0.84 / len(names)
-        offset = (index - (len(names) - 1) / 2) * width
-        shares = [share_of_limit(own[name]) for own in workloads.values()]
-        places = [place + offset for place in range(len(shares))]
-        bars = axes.bar(places, shares, width, color=_COLOURS[name], label=ENGINES[name].label)
-        axes.bar_label(bars, [f"{share:.0%}" for share in shares], fontsize=8)
-    axes.axhline(1, color="black", linewidth=0.8, linestyle="--")
-    axes.set_xticks(range(len(workloads)), list(workloads))
-    axes.set_ylabel("Speed, as a share of the machine's limit")
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
-    axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside upper center", ncols=len(_COLOURS), frameon=False)
+    workloads = [name for name in SIX if name in speed]
+    rows = math.ceil(len(workloads) / 3)
+    figure = Figure(figsize=(11, 3 * rows), dpi=120, layout="constrained")
+    for index, workload in enumerate(workloads):
+        axes, own = figure.add_subplot(rows, 3, index + 1), speed[workload]
+        names = [name for name in reversed(_COLOURS) if name in own["engines"]]
+        bars = axes.barh(
+            [ENGINES[name].label for name in names],
+            [own["tokens"] / time(own["engines"][name]) for name in names],
+            color=[_COLOURS[name] for name in names],
+        )
+        axes.bar_label(bars, fmt="{:,.0f}", padding=2, fontsize=8)
+        axes.set_title(workload, loc="left", fontsize=10, fontweight="bold")
+        axes.set_xticks([])
+        axes.margins(x=0.15)
+        axes.tick_params(labelsize=8, length=0)
+        axes.spines[["top", "right", "bottom"]].set_visible(False)
+    figure.suptitle("New tokens a second. Blue is fast_generation.", fontsize=11)
     figure.savefig(path)

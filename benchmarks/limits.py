@@ -2,28 +2,54 @@
 
 from __future__ import annotations
 
-import json
+import ctypes
+import functools
 import os
 import subprocess
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
+from typing import Any
 
 from benchmarks.processes import CACHE
 from benchmarks.workloads import Model, Search
+
+_PATTERNS = 8
 
 
 @dataclass(frozen=True)
 class Peak:
     bytes_per_second: float
     flops: float
+    int8_operations: float = 0
+    best_bytes_per_second: float = 0
+    """The best single reading, which no limit uses."""
+
+    @classmethod
+    def of(cls, readings: Iterable[dict[str, Any]]) -> Peak:
+        """The medians of `probe`'s readings; for memory, the best access pattern's."""
+        *patterns, flops, int8_operations = zip(*(reading["value"] for reading in readings))
+        best = max(map(max, patterns))
+        return cls(max(map(median, patterns)), median(flops), median(int8_operations), best)
 
 
-def measure_peak(threads: int) -> Peak:
-    source, probe = Path(__file__).with_name("probe.cc"), CACHE / "probe"
+@functools.cache
+def _library() -> ctypes.CDLL:
+    source, built = Path(__file__).with_name("probe.cc"), CACHE / "probe.so"
     CACHE.mkdir(exist_ok=True)
-    flags = ["-std=c++17", "-O2", "-march=native", "-ffp-contract=fast", "-pthread"]
-    subprocess.run([os.environ.get("CXX", "c++"), *flags, source, "-o", probe], check=True)
-    return Peak(**json.loads(subprocess.check_output([probe, str(threads)])))
+    flags = ["-std=c++17", "-O2", "-march=native", "-ffp-contract=fast", "-pthread", "-fPIC"]
+    compiler = os.environ.get("CXX", "c++")
+    subprocess.run([compiler, *flags, "-shared", source, "-o", built], check=True)
+    return ctypes.CDLL(str(built))
+
+
+def probe(threads: int, _round: int) -> dict[str, Any]:
+    """One turn of a third of a second: a rate per access pattern, then float32's and int8's."""
+    rates = (ctypes.c_double * (_PATTERNS + 2))()
+    if not _library().Probe(threads, rates):
+        raise MemoryError("the probe could not allocate 1 GiB")
+    return {"value": list(rates)}
 
 
 def limit_seconds(
@@ -31,11 +57,13 @@ def limit_seconds(
 ) -> float:
     """For inputs of `lengths` tokens, with `weight_size` bytes a weight."""
 
+    operations = peak.int8_operations if weight_size <= 1 else peak.flops
+
     def phase(weights: int, multiply_adds: int) -> float:
-        return max(weights * weight_size / peak.bytes_per_second, 2 * multiply_adds / peak.flops)
+        return max(weights * weight_size / peak.bytes_per_second, 2 * multiply_adds / operations)
 
     size, rows, tokens = model.hidden_size, len(lengths), sum(lengths)
-    layer = 4 * size**2 + 2 * size * model.ffn_size
+    layer = size * (2 * size + 2 * (model.key_size or size) + (2 + model.gated) * model.ffn_size)
     head = size * model.vocab_size
     per_key = 2 * size  # a query meets a key, then its value, in one layer
 

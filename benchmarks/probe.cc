@@ -1,11 +1,12 @@
-// Measures what this machine can do on argv[1] threads: bytes read from memory per second, and
-// float32 operations per second. Built for the machine that runs it.
+// Measures what this machine can do right now: bytes read from memory per second, and float32 and
+// int8 operations per second. Built for the machine that runs it.
 
 #include <sys/mman.h>
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
 
-#include <algorithm>
 #include <chrono>
-#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <thread>
@@ -21,12 +22,13 @@ constexpr int kVectorBytes = 32;
 constexpr int kVectorBytes = 16;
 #endif
 using Vector = float __attribute__((vector_size(kVectorBytes)));
+using Words = int __attribute__((vector_size(kVectorBytes)));
 
 constexpr size_t kLine = 64;
 constexpr size_t kHugePage = size_t{2} << 20;
 constexpr size_t kBytes = size_t{1} << 30;  // far more than any cache
 constexpr int kChains = 12;                 // enough to hide the latency, and fits 16 registers
-constexpr long kIterations = 20'000'000;
+constexpr long kIterations = 10'000'000;
 
 thread_local volatile float sink;  // keeps the loops from being optimised away
 
@@ -63,39 +65,78 @@ void MultiplyAdd() {
   Consume(sums, kChains);
 }
 
-template <typename Work>
-double BestSeconds(int threads, int repeats, Work work) {
-  using Clock = std::chrono::steady_clock;
-  double best = 1e9;
-  for (int repeat = 0; repeat < repeats; ++repeat) {
-    const auto start = Clock::now();
-    std::vector<std::thread> pool;
-    for (int thread = 0; thread < threads; ++thread) pool.emplace_back(work, thread);
-    for (std::thread& thread : pool) thread.join();
-    best = std::min(best, std::chrono::duration<double>(Clock::now() - start).count());
+// Adds four products of bytes to each word, with the best instructions that the processor has.
+#if defined(__AVX512VNNI__)
+Words Dot(Words sum, Words bytes) {
+  return Words(_mm512_dpbusd_epi32(__m512i(sum), __m512i(bytes), __m512i(bytes)));
+}
+#elif defined(__AVX512BW__)
+Words Dot(Words sum, Words bytes) {
+  const __m512i pairs = _mm512_maddubs_epi16(__m512i(bytes), __m512i(bytes));
+  return sum + Words(_mm512_madd_epi16(pairs, _mm512_set1_epi16(1)));
+}
+#elif defined(__AVXVNNI__)
+Words Dot(Words sum, Words bytes) {
+  return Words(_mm256_dpbusd_avx_epi32(__m256i(sum), __m256i(bytes), __m256i(bytes)));
+}
+#elif defined(__AVX2__) && !defined(__AVX512F__)
+Words Dot(Words sum, Words bytes) {
+  const __m256i pairs = _mm256_maddubs_epi16(__m256i(bytes), __m256i(bytes));
+  return sum + Words(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
+}
+#else
+#define NO_BYTE_PRODUCTS
+#endif
+
+#ifdef NO_BYTE_PRODUCTS
+void MultiplyAddBytes() { MultiplyAdd(); }  // an upper bound: four bytes as fast as one float
+#else
+void MultiplyAddBytes() {
+  Words bytes = Words{} + 1, sums[kChains] = {};
+  for (long i = 0; i < kIterations; ++i) {
+#pragma GCC unroll 12
+    for (Words& sum : sums) {
+      asm volatile("" : "+v"(bytes));  // no product may be computed once and reused
+      sum = Dot(sum, bytes);
+    }
   }
-  return best;
+#pragma GCC unroll 12
+  for (const Words& sum : sums) asm volatile("" : : "v"(sum));
+}
+#endif
+
+template <typename Work>
+double Seconds(int threads, Work work) {
+  using Clock = std::chrono::steady_clock;
+  const auto start = Clock::now();
+  std::vector<std::thread> pool;
+  for (int thread = 0; thread < threads; ++thread) pool.emplace_back(work, thread);
+  for (std::thread& thread : pool) thread.join();
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+char* Allocate() {
+  char* data = static_cast<char*>(std::aligned_alloc(kHugePage, kBytes + kHugePage));
+  if (!data) return nullptr;
+  madvise(data, kBytes, MADV_HUGEPAGE);
+  std::memset(data, 0x3c, kBytes);
+  return data;
 }
 
 }  // namespace
 
-int main(int argc, char** argv) {
-  const int threads = argc > 1 ? std::atoi(argv[1]) : 1;
+// Writes ten rates: one for each access pattern, then float32's and int8's. Returns 0 on failure.
+extern "C" int Probe(int threads, double* rates) {
+  static const char* const data = Allocate();
+  if (!data) return 0;
   const size_t share = kBytes / threads / kLine * kLine;
-  char* data = static_cast<char*>(std::aligned_alloc(kHugePage, kBytes + kHugePage));
-  if (!data) return 1;
-  madvise(data, kBytes, MADV_HUGEPAGE);
-  BestSeconds(threads, 1, [&](int thread) { std::memset(data + thread * share, 0x3c, share); });
-
-  double reading = 1e9;
   for (auto read : {Read<1, 0>, Read<2, 0>, Read<4, 0>, Read<8, 0>, Read<1, 4096>, Read<2, 2048>,
                     Read<4, 1024>, Read<8, 512>}) {
     const auto work = [&](int thread) { read(data + thread * share, share); };
-    reading = std::min(reading, BestSeconds(threads, 5, work));
+    *rates++ = share * threads / Seconds(threads, work);
   }
-  const double computing = BestSeconds(threads, 7, [](int) { MultiplyAdd(); });
   const double operations = 2.0 * kChains * (kVectorBytes / 4) * kIterations * threads;
-  std::printf("{\"bytes_per_second\": %.0f, \"flops\": %.0f}\n", share * threads / reading,
-              operations / computing);
-  std::free(data);
+  *rates++ = operations / Seconds(threads, [](int) { MultiplyAdd(); });
+  *rates = 4 * operations / Seconds(threads, [](int) { MultiplyAddBytes(); });
+  return 1;
 }

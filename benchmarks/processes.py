@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +17,11 @@ from typing import Any
 ROOT = Path(__file__).resolve().parent.parent
 PEERS_PYTHON = ROOT / ".venv-peers" / "bin" / "python"
 CACHE = ROOT / "build-benchmarks"
+LLAMA_PYTHON = CACHE / "llama-cpp" / "bin" / "python"
+
+
+def say(message: str) -> None:
+    print(time.strftime("%H:%M:%S"), message, file=sys.stderr, flush=True)
 
 
 def capped(command: Sequence[str | Path], memory_gb: float = 10) -> list[str]:
@@ -36,6 +42,10 @@ def converted(model: str) -> Path:
     return CACHE / model.replace("/", "--")
 
 
+def gguf_file(model: str, kind: str) -> Path:
+    return Path(f"{converted(model)}-{kind}.gguf")
+
+
 class WorkerError(RuntimeError):
     """A worker's process ended before it answered."""
 
@@ -50,6 +60,8 @@ class Setup:
     environment: Mapping[str, str] = field(default_factory=dict)
     arguments: Mapping[str, object] = field(default_factory=dict)
     """For the adapter's constructor, after the model and the thread count."""
+    label: str = ""
+    """Tells it from the engine's other setups."""
 
 
 class Worker:

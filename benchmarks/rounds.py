@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import functools
-import subprocess
-import sys
 import time
 from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
@@ -12,14 +10,17 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from benchmarks.engines import Engine
-from benchmarks.processes import PEERS_PYTHON, ROOT, Setup, Worker, WorkerError, capped, converted
+from benchmarks.preparation import prepare
+from benchmarks.processes import Setup, Worker, WorkerError, say
 from benchmarks.workloads import Model, Workload
 
 Key = TypeVar("Key")
 Reply = dict[str, Any]
 Trial = Callable[[Worker], Reply]
+Part = Callable[[], dict[str, Any]]
+"""A piece of a section. Its entries are saved as soon as it returns them."""
 
-_TRIAL_ROUNDS, _TRIAL_SECONDS = 3, 3  # no further round of a trial starts after this long
+_TRIAL_ROUNDS, _TRIAL_SECONDS = 3, 2  # no further round of a trial starts after this long
 
 
 @dataclass
@@ -30,27 +31,27 @@ class Run:
     engines: list[Engine]
     rounds: int
     threads: int
+    isas: list[str] = field(default_factory=list)
+    complete: bool = False
     problems: list[str] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)
+    """What could not be measured. Unlike a problem, it casts no doubt on the rest."""
 
     @property
     def models(self) -> list[Model]:
         return list(dict.fromkeys(workload.model for workload in self.workloads))
+
+    def fail(self, what: str, error: Exception) -> None:
+        self.failures.append(f"{what}: {type(error).__name__}: {error}")
+        say(self.failures[-1])
 
     def check_lengths(self, who: str, reply: Reply, expected: list[int]) -> None:
         if (lengths := [len(row) for row in reply["value"]]) != expected:
             self.problems.append(f"{who} gave rows of {lengths} tokens, not {expected}")
 
 
-def say(message: str) -> None:
-    print(time.strftime("%H:%M:%S"), message, file=sys.stderr, flush=True)
-
-
 def start(setup: Setup, model: Model, threads: int) -> Worker:
-    module = setup.adapter.partition(":")[0]
-    if module == "peer_ctranslate2" and not converted(model.name).exists():
-        say(f"converting {model.name} for CTranslate2")
-        command = [PEERS_PYTHON, "-m", f"benchmarks.engines.{module}", model.name]
-        subprocess.run(capped(command), cwd=ROOT, check=True)
+    prepare(setup, model)
     return Worker(setup, model.name, threads)
 
 
@@ -63,8 +64,24 @@ def alternate(
     for index in range(rounds):
         first = index % len(keys)
         for key in keys[first:] + keys[:first]:
-            if key not in slow or index % 2 == 0:
+            if key not in slow or 3 * index < rounds - 1 or index == 0:
                 replies[key][index] = calls[key](index)
+    return replies
+
+
+def back_and_forth(
+    calls: Mapping[Key, Callable[[int], Reply]], least: int, budget: float = 0
+) -> dict[Key, dict[int, Reply]]:
+    """Neighbours run side by side, as often in one order as in the other.
+
+    There are `least` rounds, rounded up to an even number, and more until `budget` seconds are up.
+    """
+    replies: dict[Key, dict[int, Reply]] = {key: {} for key in calls}
+    index, deadline = 0, time.monotonic() + budget
+    while index < least or index % 2 or time.monotonic() < deadline:
+        for key in reversed(list(calls)) if index % 2 else calls:
+            replies[key][index] = calls[key](index)
+        index += 1
     return replies
 
 
@@ -91,7 +108,7 @@ def best_workers(
         except WorkerError as error:
             if setup is engine.setups[0]:
                 raise
-            say(f"{dict(setup.environment)} does not run here: {str(error).splitlines()[-1]}")
+            say(f"{setup.label} does not run here: {str(error).splitlines()[-1]}")
     best = {name: _fastest(workers, trial) for name, trial in trials.items()}
     for worker in set(workers) - set(best.values()):
         worker.close()

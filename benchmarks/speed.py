@@ -2,100 +2,135 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from dataclasses import asdict, astuple, replace
+from dataclasses import asdict, replace
 from functools import partial
+from statistics import median
+from subprocess import CalledProcessError
 from typing import Any
 
-from benchmarks.limits import Peak, limit_seconds, measure_peak
-from benchmarks.processes import Worker
-from benchmarks.rounds import Reply, Run, alternate, best_workers, say, seconds
+from benchmarks.engines import Engine
+from benchmarks.limits import Peak, limit_seconds, probe
+from benchmarks.processes import Worker, WorkerError, say
+from benchmarks.rounds import Part, Reply, Run, alternate, best_workers, seconds
 from benchmarks.workloads import Batch, Model, Workload
 
-_WARM_UP_TOKENS = 4
 
-
-def _generate(
+def generate(
     workload: Workload, worker: Worker, index: int = 0, tokens: int = 0, **options: object
 ) -> Reply:
     search = replace(workload.search, new_tokens=tokens or workload.search.new_tokens)
     return worker.call("generate", rows=workload.batch(index), search=asdict(search), **options)
 
 
-def measure(run: Run) -> dict[str, Any]:
-    peaks, results = [measure_peak(run.threads)], {}
-    for model in run.models:
-        results |= _measure_model(run, model)
-        peaks.append(measure_peak(run.threads))
-    peak = Peak(*map(max, zip(*map(astuple, peaks))))
-    for workload in run.workloads:
-        for engine in run.engines:
-            if result := results[workload.name].get(engine.name):
-                result["limits"] = [
-                    limit_seconds(workload.model, workload.search, row, peak, engine.weight_size)
-                    for row in result["input_lengths"]
-                ]
-    return {"peak": asdict(peak), "workloads": results}
+def shortened(workload: Workload, divisor: int) -> Workload:
+    """Its first batch with inputs and outputs cut alike, which keeps their shares of the time."""
+    rows = [row[-math.ceil(len(row) / divisor) :] for row in workload.batch(0)]
+    search = replace(workload.search, new_tokens=workload.search.new_tokens // divisor)
+    return replace(workload, make_batches=lambda: [rows], search=search)
+
+
+def warm_up(workloads: list[Workload], worker: Worker) -> None:
+    """Also builds the draft and the head's screen, which are made at first use."""
+    for workload in workloads:
+        generate(shortened(workload, 8), worker)
+
+
+def parts(run: Run) -> list[Part]:
+    return [partial(_measure_model, run, model) for model in run.models]
+
+
+def _takes_part(run: Run, engine: Engine, workload: Workload) -> bool:
+    wanted = run.complete or workload.name not in engine.optional
+    return wanted and workload.name in engine.workloads
 
 
 def _measure_model(run: Run, model: Model) -> dict[str, Any]:
     workloads = [workload for workload in run.workloads if workload.model == model]
-    trials = {workload.name: partial(_generate, workload) for workload in workloads}
-
-    def warm_up(worker: Worker) -> None:
-        for workload in workloads:
-            _generate(workload, worker, tokens=_WARM_UP_TOKENS)
-
+    workers: dict[str, dict[str, Worker]] = {workload.name: {} for workload in workloads}
     with ExitStack() as stack:
-        best = {
-            engine.name: best_workers(engine, model, run.threads, warm_up, trials, stack)
-            for engine in run.engines
-            if model in engine.models
-        }
+        for engine in run.engines:
+            if not (own := [load for load in workloads if _takes_part(run, engine, load)]):
+                continue
+            trials = {load.name: partial(generate, shortened(load, 4)) for load in own}
+            try:
+                best = best_workers(
+                    engine, model, run.threads, partial(warm_up, own), trials, stack
+                )
+            except (WorkerError, CalledProcessError) as error:
+                run.fail(f"{engine.label} on {model.name}", error)
+                continue
+            for name, worker in best.items():
+                workers[name][engine.name] = worker
         return {
-            workload.name: measure_workload(
-                run, workload, {name: workers[workload.name] for name, workers in best.items()}
-            )
-            for workload in workloads
+            load.name: measure_workload(run, load, workers[load.name], partial(probe, run.threads))
+            for load in workloads
+            if workers[load.name]
         }
 
 
-def measure_workload(run: Run, workload: Workload, workers: dict[str, Worker]) -> dict[str, Any]:
+def check_tokens(
+    run: Run, who: str, expected: Mapping[int, Batch], own: Mapping[int, Reply]
+) -> list[int]:
+    """How many rows are the same, and how many were compared."""
+    same = [
+        ours == theirs
+        for index, rows in expected.items()
+        for ours, theirs in zip(rows, own[index]["value"], strict=True)
+    ]
+    if not all(same):
+        run.problems.append(f"{who} gave float32's tokens in {sum(same)} of {len(same)} rows")
+    return [sum(same), len(same)]
+
+
+def measure_workload(
+    run: Run, workload: Workload, workers: dict[str, Worker], machine: Callable[[int], Reply]
+) -> dict[str, Any]:
     say(f"timing {workload.name}")
     engines = [engine for engine in run.engines if engine.name in workers]
-    calls = {name: partial(_generate, workload, worker) for name, worker in workers.items()}
-    replies = alternate(calls, run.rounds, [engine.name for engine in engines if engine.slow])
-    search, results = workload.search, {}
+    calls = {name: partial(generate, workload, worker) for name, worker in workers.items()}
+    rounds = math.ceil(run.rounds / 2) if workload.heavy else run.rounds
+    slow = [engine.name for engine in engines if engine.slow]
+    # Rounds are few, so the probe takes two turns in each, half a round apart.
+    turns, half = list(calls.items()), len(calls) // 2
+    replies = alternate(
+        dict([("probe", machine), *turns[:half], ("second probe", machine), *turns[half:]]),
+        rounds,
+        slow,
+    )
+    readings = [*replies["probe"].values(), *replies["second probe"].values()]
+    search, peak, results = workload.search, Peak.of(readings), {}
     for engine in engines:
         own, who = replies[engine.name], f"{engine.label} on {workload.name}"
+        limits = []
         for index, reply in own.items():
-            run.check_lengths(who, reply, [search.new_tokens] * len(workload.batch(index)))
+            lengths = [len(row) for row in workload.batch(index)]
+            run.check_lengths(who, reply, [search.new_tokens] * len(lengths))
+            limits.append(limit_seconds(workload.model, search, lengths, peak, engine.weight_size))
         results[engine.name] = result = {
             "seconds": seconds(own),
-            "setting": dict(workers[engine.name].setup.environment),
-            "input_lengths": [[len(row) for row in workload.batch(index)] for index in own],
+            "limit": median(limits),
+            "setting": workers[engine.name].setup.label,
         }
-        compared = "generator" in workers and engine.name != "generator"
+        compared = "float32" in workers and engine.name != "float32"
         if compared and not search.samples and engine.weight_size == 4:
-            expected = {index: replies["generator"][index]["value"] for index in own}
+            expected = {index: replies["float32"][index]["value"] for index in own}
             if search.num_beams > 1 and engine.beam_rule != "transformers":
-                expected = {0: _beams_by_rule(workload, workers["generator"], engine.beam_rule)}
-            same = [
-                ours == theirs
-                for index, rows in expected.items()
-                for ours, theirs in zip(rows, own[index]["value"], strict=True)
-            ]
-            result["same_rows"] = [sum(same), len(same)]
-            if not all(same):
-                run.problems.append(
-                    f"{who} gave Generator's tokens in {sum(same)} of {len(same)} rows"
-                )
-    return results
+                expected = {0: _beams_by_rule(workload, workers["float32"], engine.beam_rule)}
+            result["same_rows"] = check_tokens(run, who, expected, own)
+    return {
+        "tokens": search.new_tokens * len(workload.batch(0)),
+        "peak": asdict(peak),
+        "readings": [r["value"] for r in readings],
+        "engines": results,
+    }
 
 
 def _beams_by_rule(workload: Workload, generator: Worker, rule: str) -> Batch:
     """What a peer with another beam rule, and no forced last token, should give in round 0."""
     length = workload.search.new_tokens
     tokens = length + workload.model.forces_last
-    reply = _generate(workload, generator, tokens=tokens, beam_rule=rule)
+    reply = generate(workload, generator, tokens=tokens, beam_rule=rule)
     return [row[:length] for row in reply["value"]]

@@ -15,11 +15,16 @@ _TEXTS = Path(__file__).parent / "texts"
 @dataclass(frozen=True)
 class Model:
     name: str
+    parameters: int
     hidden_size: int
     ffn_size: int
     encoder_layers: int
     decoder_layers: int
     vocab_size: int
+    end: int
+    key_size: int | None = None
+    """Of all key heads together, where that is not `hidden_size`."""
+    gated: bool = False
     forced_first: int | None = None
     forces_last: bool = False
     """The checkpoint's own forced tokens. CTranslate2 takes the first as a prefix, and no last."""
@@ -35,10 +40,33 @@ class Model:
         return [encoding.ids for encoding in tokenizer.encode_batch(texts)]
 
 
-GPT2 = Model("openai-community/gpt2", 768, 3072, 0, 12, 50257)
-T5 = Model("google-t5/t5-small", 512, 2048, 6, 6, 32128)
-BART = Model("facebook/bart-large-cnn", 1024, 4096, 12, 12, 50264, forced_first=0, forces_last=True)
-MODELS = (GPT2, T5, BART)
+GPT2 = Model("openai-community/gpt2", 124_439_808, 768, 3072, 0, 12, 50257, end=50256)
+T5 = Model("google-t5/t5-small", 60_506_624, 512, 2048, 6, 6, 32128, end=1)
+BART = Model(
+    "facebook/bart-large-cnn",
+    406_290_432,
+    1024,
+    4096,
+    12,
+    12,
+    50264,
+    end=2,
+    forced_first=0,
+    forces_last=True,
+)
+SMOL = Model(
+    "HuggingFaceTB/SmolLM2-135M-Instruct",
+    134_515_008,
+    576,
+    1536,
+    0,
+    30,
+    49152,
+    end=2,
+    key_size=192,
+    gated=True,
+)
+MODELS = (GPT2, T5, BART, SMOL)
 
 
 @dataclass(frozen=True)
@@ -73,6 +101,11 @@ class Workload:
     make_batches: Callable[[], list[Batch]]
     search: Search
 
+    @property
+    def heavy(self) -> bool:
+        """Takes seconds, so it gets half the rounds."""
+        return self.search != Search(self.search.new_tokens)
+
     @functools.cached_property
     def _batches(self) -> list[Batch]:
         return self.make_batches()
@@ -87,9 +120,9 @@ def articles() -> list[str]:
 
 
 @functools.cache
-def prompts() -> Batch:
+def prompts(model: Model = GPT2) -> Batch:
     """The first 32 tokens of each paragraph."""
-    return GPT2.encode([line for text in articles() for line in text.splitlines()], cut=32)
+    return model.encode([line for text in articles() for line in text.splitlines()], cut=32)
 
 
 def _sentences() -> Batch:
@@ -117,4 +150,5 @@ WORKLOADS = (
         lambda: _singly(BART.encode([" ".join(text.split()) for text in articles()], cut=490)),
         Search(64, num_beams=4, no_repeat_ngram_size=3),
     ),
+    Workload("llama-greedy", SMOL, lambda: _singly(prompts(SMOL)), Search(64)),
 )

@@ -5,14 +5,16 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
-from benchmarks import report, speed
-from benchmarks.engines import ENGINES
+from benchmarks import quality, report, results, speed
+from benchmarks.engines import ENGINES, FIVE
+from benchmarks.engines.adapter import verdicts
 from benchmarks.limits import Peak, limit_seconds
 from benchmarks.processes import ROOT, Setup
-from benchmarks.rounds import Run, alternate
-from benchmarks.workloads import GPT2, T5, WORKLOADS, Search
+from benchmarks.rounds import Run, alternate, back_and_forth
+from benchmarks.workloads import GPT2, SMOL, T5, WORKLOADS, Search
 
 
 def benchmark(*arguments):
@@ -35,12 +37,29 @@ def test_limit_computes_at_peak():
     assert seconds == pytest.approx(2 * (matrices + 18 * 2 * 512) / 1e9)
 
 
+def test_limit_knows_grouped_keys_gates_and_narrow_weights():
+    matrices = 134_515_008 - (30 * 2 + 1) * 576
+    peak = Peak(1e9, flops=1, int8_operations=float("inf"))
+    assert limit_seconds(SMOL, Search(64), [32], peak, 0.5) == pytest.approx(32 * matrices / 1e9)
+
+
+def test_bandwidth_is_the_best_patterns_median():
+    readings = [[30, 41, 100, 400], [53, 40, 120, 300], [31, 20, 110, 500]]
+    assert Peak.of({"value": reading} for reading in readings) == Peak(40, 110, 400, 53)
+
+
+def test_pairs_run_as_often_in_each_order():
+    order = []
+    back_and_forth({name: lambda _round, name=name: order.append(name) for name in "abc"}, 3)
+    assert "".join(order) == "abc" + "cba" + "abc" + "cba"
+
+
 def test_turns_rotate_and_slow_engines_sit_out():
     order = []
     calls = {name: lambda _round, name=name: order.append(name) for name in "abc"}
     replies = alternate(calls, 3, slow=["c"])
-    assert "".join(order) == "abc" + "ba" + "cab"
-    assert list(replies["c"]) == [0, 2]
+    assert "".join(order) == "abc" + "ba" + "ab"
+    assert list(replies["c"]) == [0]
 
 
 class FixedWorker:
@@ -59,41 +78,107 @@ class FixedWorker:
 )
 def test_different_work_is_noticed(row, problem):
     workload = next(workload for workload in WORKLOADS if workload.name == "t5-greedy")
-    run = Run([workload], [ENGINES["generator"], ENGINES["ctranslate2"]], rounds=1, threads=1)
-    workers = {"generator": FixedWorker([5] * 32), "ctranslate2": FixedWorker(row)}
-    speed.measure_workload(run, workload, workers)
+    run = Run([workload], [ENGINES["float32"], ENGINES["ctranslate2"]], rounds=1, threads=1)
+    workers = {"float32": FixedWorker([5] * 32), "ctranslate2": FixedWorker(row)}
+    speed.measure_workload(run, workload, workers, lambda _round: {"value": [1, 1, 1]})
     assert problem in run.problems[0] if problem else run.problems == []
 
 
-def results(**problems):
-    def workload(ours, theirs):
-        shared = {"setting": {}, "limits": [1, 1, 1]}
-        return {
-            "generator": {"seconds": ours} | shared,
-            "ctranslate2": {"seconds": theirs} | shared,
-        }
-
-    workloads = {"a": workload([2, 90, 1], [4, 4, 3]), "b": workload([1, 1, 1], [8, 8, 8])}
-    peak = {"bytes_per_second": 4e10, "flops": 2e11}
-    return {"speed": {"peak": peak, "workloads": workloads}, "problems": []} | problems
+def workload(limit=1, **seconds):
+    engines = {
+        name.replace("_", "-"): {"seconds": own, "setting": "", "limit": limit}
+        for name, own in seconds.items()
+    }
+    peak = vars(Peak(4e10, 2e11, 8e11, 5e10))
+    return {"tokens": 64, "peak": peak, "engines": engines}
 
 
-def test_report_gives_ratios_of_medians():
-    text = report.tables(results())["speed"]
-    assert "| Generator against CTranslate2 | 2.00 | 8.00 | 4.00 |" in text
-    assert "| Generator | 50% | 100% | 71% |" in text
+def table(section, entries):
+    return report.tables({section: entries})[section]
+
+
+def test_targets_are_held_to_ratios_of_medians():
+    entries = {name: workload(float32=[2, 90, 1], ctranslate2=[4, 4, 3]) for name in FIVE}
+    entries["t5-beam"] = workload(float32=[2], ctranslate2=[1 / 8])
+    text = table("speed", entries)
+    assert "float32 | mean of five | 1.00 | 1.3 | **no** |" in text
+    assert "float32 | gpt-greedy | 2.00 | 1 | yes |" in text
+    assert "| float32 against the limit | mean of five | 0.50 | 0.7 | **no** |" in text
+    del entries["t5-beam"]
+    assert "mean of five" not in table("speed", entries)
+
+
+@pytest.mark.parametrize(
+    ("limit", "cells"),
+    [(1, "1.5 | **no**"), (6, "1.33 (80% of the limit; else 1.5) | yes")],
+)
+def test_a_target_needs_at_most_four_fifths_of_the_limit(limit, cells):
+    entries = {"gpt-greedy": workload(limit, int8=[7], ctranslate2_int8=[10])}
+    assert f"| gpt-greedy | 1.43 | {cells} |" in table("speed", entries)
+
+
+def test_small_costs_are_medians_of_paired_ratios():
+    # The machine's speed varies far more than the pairs do. The medians' ratio would be +10%.
+    times = {"float32": [1, 2, 3, 4, 5], "draft": [1, 2.02, 3.3, 4.08, 5.2]}
+    times["wrapper"] = [1.06 * seconds for seconds in times["draft"]]
+    text = table("overheads", {"t5-greedy": {"new_tokens": 32} | times})
+    assert "| 5 | +2.0% | +1.0% to +4.0% | +3% | yes |" in text
+    assert "| 5 | +6.0% | +6.0% to +6.0% | +5% | **no** |" in text
+
+
+def test_quality_of_known_distributions():
+    def judge(*probabilities):
+        return verdicts([np.log(np.float32(probabilities)) + 90], [[0, 1]])
+
+    reference = judge([0.8, 0.2], [0.6, 0.4])
+    assert reference["log_probs"] == pytest.approx(np.log([0.8, 0.4]), abs=1e-4)
+    found = quality.compare(reference, judge([0.2, 0.8], [0.6, 0.4]))
+    assert found == pytest.approx({"change": 1, "same_top": 0.5}, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("change", "same_top", "verdict"),
+    [(0.009, 0.97, "yes"), (-0.011, 0.97, "**no**"), (0, 0.96, "**no**")],
+)
+def test_quality_needs_both_bounds(change, same_top, verdict):
+    row = {"engine": "int8", "isa": "avx2", "change": change, "same_top": same_top}
+    entries = {GPT2.name: {"tokens": 5000, "perplexity": 30, "rows": [row]}}
+    assert table("quality", entries).endswith(f"| 96.5% | {verdict} |")
+
+
+def test_the_prose_is_long_enough():
+    # These tokenizers give a word at least one token.
+    assert len(" ".join(quality.paragraphs()).split()) > quality.TOKENS
+
+
+def test_runs_merge_and_a_failure_loses_nothing(tmp_path):
+    path, run = tmp_path / "results.json", Run([], [], 1, 1)
+
+    def add(section, *parts):
+        results.add(results.read(path, {"cpu": "A"}), path, run, section, parts)
+        return json.loads(path.read_text())
+
+    add("speed", lambda: {"a": 1}, lambda: run.problems.append("short rows") or {"b": 2})
+    saved = add("speed", lambda: 1 / 0, lambda: {"c": 3})
+    assert saved["speed"] == {"a": 1, "b": 2, "c": 3}
+    assert len(run.failures) == 1
+    assert results.problems(saved) == ["short rows"]
+    assert results.problems(add("speed", lambda: {"b": 4})) == []
+    with pytest.raises(SystemExit, match="--results"):
+        results.read(path, {"cpu": "B"})
 
 
 def test_publish_fills_the_page_unless_a_check_failed(tmp_path):
     page, saved = tmp_path / "page.md", tmp_path / "results.json"
+    entries = {"speed": {"t5-beam": workload(float32=[1], ctranslate2=[2])}}
     page.write_text(before := "A\n<!-- speed -->old<!-- /speed -->B<!-- chart --><!-- /chart -->")
-    saved.write_text(json.dumps(results(problems=["short rows"])))
+    saved.write_text(json.dumps(entries | {"problems": {"speed, t5-beam": ["short rows"]}}))
     assert "short rows" in benchmark("publish", "--results", saved, "--page", page).stderr
     assert page.read_text() == before
 
-    saved.write_text(json.dumps(results()))
+    saved.write_text(json.dumps(entries | {"problems": {}}))
     assert benchmark("publish", "--results", saved, "--page", page).returncode == 0
-    assert page.read_text().startswith("A\n<!-- speed -->\nThe machine reads 40 GB/s")
+    assert page.read_text().startswith("A\n<!-- speed -->\n| Seconds | t5-beam |")
     assert "<!-- /speed -->B<!-- chart -->\n![" in page.read_text()
     assert page.with_suffix(".png").read_bytes().startswith(b"\x89PNG")
 
@@ -101,11 +186,15 @@ def test_publish_fills_the_page_unless_a_check_failed(tmp_path):
 @pytest.mark.full
 def test_engines_agree_and_the_results_fit_the_page(tmp_path):
     saved, page = tmp_path / "results.json", tmp_path / "performance.md"
-    engines = ("generator", "wrapper", "ctranslate2")
-    least = ("--workloads", "t5-greedy", "--sections", "speed", "loading", "--rounds", "1")
-    ran = benchmark("run", "--results", saved, "--engines", *engines, *least)
-    assert ran.returncode == 0, ran.stderr
+    engines = ("float32", "draft", "ctranslate2")
+    least = ("--workloads", "t5-greedy", "--rounds", "1")
+    for sections in (["speed"], ["overheads", "loading", "memory"]):
+        ran = benchmark(
+            "run", "--results", saved, "--engines", *engines, *least, "--sections", *sections
+        )
+        assert ran.returncode == 0, ran.stderr
     shutil.copy(ROOT / "docs/performance.md", page)
     published = benchmark("publish", "--results", saved, "--page", page)
     assert published.returncode == 0, published.stderr
     assert "tokens in 2 of the 2 rows compared" in page.read_text()
+    assert "| A wrapper against `Generator` |" in page.read_text()

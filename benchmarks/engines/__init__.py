@@ -4,8 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from benchmarks.processes import PEERS_PYTHON, Setup
-from benchmarks.workloads import GPT2, MODELS, Model
+from benchmarks.processes import LLAMA_PYTHON, PEERS_PYTHON, Setup
+
+FIVE = ("gpt-greedy", "gpt-sample", "t5-greedy", "t5-beam", "bart-beam")
+SIX = (*FIVE, "llama-greedy")
+DECODERS_GREEDY = ("gpt-greedy", "llama-greedy")
+NARROW = ("bfloat16", "float16", "int8", "int4")
 
 
 @dataclass(frozen=True)
@@ -14,64 +18,108 @@ class Engine:
     label: str
     setups: tuple[Setup, ...]
     """With several, a trial finds the fastest for each workload."""
-    models: tuple[Model, ...] = MODELS
+    workloads: tuple[str, ...] = SIX
+    optional: tuple[str, ...] = ()
+    """Those of its workloads that no target needs, and that run only with `--complete`."""
     slow: bool = False
-    """Takes part in every second round only."""
+    """Takes part in the first third of the rounds only."""
     beam_rule: str = "transformers"
     """With the length pinned, PaddleNLP's rule finds the same beams as this default."""
     weight_size: float = 4
-    """Bytes a weight. Tokens are compared only in float32."""
+    """Bytes a weight, without scales. Tokens are compared only in float32."""
 
 
-def _ctranslate2(**environment: str) -> Setup:
-    return Setup("peer_ctranslate2:CTranslate2", PEERS_PYTHON, environment)
+def ours(precision: str = "float32", draft: str | None = None, isa: str | None = None) -> Setup:
+    return Setup(
+        "ours:Generator",
+        environment={"FAST_GENERATION_ISA": isa} if isa else {},
+        arguments={"precision": precision, "draft": draft},
+    )
 
 
+def _ctranslate2(compute_type: str, *environments: dict[str, str]) -> tuple[Setup, ...]:
+    arguments = {"compute_type": compute_type}
+    return tuple(
+        Setup("peer_ctranslate2:CTranslate2", PEERS_PYTHON, own, arguments, label)
+        for own in environments
+        for label in [" ".join(map("=".join, own.items())) or "default"]
+    )
+
+
+def _llama_cpp(kind: str, weight_size: float) -> Engine:
+    setups = tuple(
+        Setup(
+            "peer_llama_cpp:LlamaCpp",
+            LLAMA_PYTHON,
+            arguments={"kind": kind, "flash_attention": flash, "thread_share": share},
+            label=f"flash attention {'on' if flash else 'off'}, {share:.0%} of the threads",
+        )
+        for share in (1, 0.5)
+        for flash in (True, False)
+    )
+    name = f"llama.cpp-{kind.lower()}"
+    return Engine(name, f"llama.cpp {kind}", setups, DECODERS_GREEDY, weight_size=weight_size)
+
+
+_MKL = {"CT2_USE_MKL": "1"}
+_SETTINGS = ({}, {"CT2_FORCE_CPU_ISA": "AVX512"}, _MKL)
 # CTranslate2's own switch does not reach the libraries that do its matrix products.
 _AVX2 = dict.fromkeys(
     ("CT2_FORCE_CPU_ISA", "MKL_ENABLE_INSTRUCTIONS", "ONEDNN_MAX_CPU_ISA"), "AVX2"
 )
+_BART = ("bart-beam",)
 
 _TABLE = (
-    Engine("generator", "Generator", (Setup("ours:Generator"),)),
-    Engine("wrapper", "Wrapper", (Setup("paddle_models:Wrapper"),)),
-    Engine("accelerate", "accelerate", (Setup("paddle_models:Accelerated"),), models=(GPT2,)),
+    Engine("float32", "float32", (ours(),)),
+    Engine(
+        "draft",
+        "float32, draft",
+        (ours(draft="auto"),),
+        optional=("gpt-sample", "t5-beam", *_BART),
+    ),
+    Engine("bfloat16", "bfloat16", (ours("bfloat16"),), optional=_BART, weight_size=2),
+    Engine("float16", "float16", (ours("float16"),), optional=_BART, weight_size=2),
+    Engine("int8", "int8", (ours("int8"),), weight_size=1),
+    Engine("int4", "int4", (ours("int4"),), optional=_BART, weight_size=0.5),
+    Engine("float32-avx2", "float32, AVX2", (ours(isa="avx2"),), FIVE),
+    Engine("wrapper", "Wrapper", (Setup("paddle_models:Wrapper"),), FIVE, optional=FIVE),
+    Engine("accelerate", "accelerate", (Setup("paddle_models:Accelerated"),), FIVE[:2]),
     Engine(
         "ctranslate2",
-        "CTranslate2",
-        (_ctranslate2(), _ctranslate2(CT2_FORCE_CPU_ISA="AVX512"), _ctranslate2(CT2_USE_MKL="1")),
+        "CTranslate2 float32",
+        _ctranslate2("float32", *_SETTINGS),
+        FIVE,
         beam_rule="ctranslate2",
-    ),
-    Engine(
-        "generator-avx2",
-        "Generator, AVX2",
-        (Setup("ours:Generator", environment={"FAST_GENERATION_ISA": "avx2"}),),
     ),
     Engine(
         "ctranslate2-avx2",
-        "CTranslate2, AVX2",
-        (_ctranslate2(**_AVX2), _ctranslate2(**_AVX2, CT2_USE_MKL="1")),
+        "CTranslate2 float32, AVX2",
+        _ctranslate2("float32", _AVX2, _AVX2 | _MKL),
+        FIVE,
         beam_rule="ctranslate2",
     ),
+    Engine(
+        "ctranslate2-int8",
+        "CTranslate2 int8",
+        _ctranslate2("int8", *_SETTINGS),
+        FIVE,
+        weight_size=1,
+    ),
+    _llama_cpp("Q8_0", 1),
+    _llama_cpp("Q4_0", 0.5),
     Engine(
         "transformers",
         "transformers",
         (Setup("peer_transformers:Transformers", PEERS_PYTHON),),
         slow=True,
     ),
-    Engine("paddlenlp", "PaddleNLP", (Setup("paddle_models:Native"),), slow=True),
+    Engine(
+        "paddlenlp", "PaddleNLP", (Setup("paddle_models:Native"),), FIVE, optional=_BART, slow=True
+    ),
 )
 ENGINES = {engine.name: engine for engine in _TABLE}
 
-ENGINE = Setup("ours:Engine")
-"""For what only the engine's own interface offers: a length per row, and the cache's size."""
 
-COMPARISONS = (
-    ("generator", "ctranslate2"),
-    ("generator-avx2", "ctranslate2-avx2"),
-    ("generator", "transformers"),
-    ("generator", "paddlenlp"),
-    ("wrapper", "generator"),
-    ("accelerate", "paddlenlp"),
-)
-"""Pairs whose ratio is reported: how many times as fast the first is as the second."""
+def bare(precision: str = "float32") -> Setup:
+    """For what only the engine itself offers: single steps, a length per row, the cache."""
+    return Setup("ours:Engine", arguments={"precision": precision})

@@ -3,16 +3,32 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
+import numpy as np
+from numpy.typing import NDArray
+
 T = TypeVar("T")
+Verdicts = dict[str, list[float]]
 
 
 def timed(function: Callable[..., T], /, *arguments: Any, **keywords: Any) -> tuple[float, T]:
     start = time.perf_counter()
     result = function(*arguments, **keywords)
     return time.perf_counter() - start, result
+
+
+def verdicts(logits: Iterable[NDArray[np.float32]], targets: list[list[int]]) -> Verdicts:
+    """Per target token, the top token and the target's log-probability."""
+    result: Verdicts = {"top": [], "log_probs": []}
+    for own, target in zip(logits, targets, strict=True):
+        for scores, token in zip(own, target, strict=True):
+            top = int(scores.argmax())
+            shifted = scores - scores[top]
+            result["top"].append(top)
+            result["log_probs"].append(float(shifted[token] - np.log(np.exp(shifted).sum())))
+    return result
 
 
 def padded(rows: list[list[int]], pad: int | None) -> list[list[int | None]]:

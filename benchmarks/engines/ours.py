@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from statistics import median
 from typing import Any
 
-from benchmarks.engines.adapter import timed
+from benchmarks.engines.adapter import Verdicts, timed, verdicts
 from benchmarks.workloads import Batch, Search
 from fast_generation import checkpoints, engine, load, models
 
@@ -12,9 +13,6 @@ from fast_generation import checkpoints, engine, load, models
 class Generator:
     def __init__(self, model: str, threads: int, **loading: Any) -> None:
         self._generator = load(model, threads=threads, **loading)
-
-    def info(self) -> tuple[float, dict[str, int]]:
-        return 0, {"weight_bytes": self._generator.info["weight_bytes"]}
 
     def generate(self, rows: Batch, search: Search, **options: Any) -> tuple[float, Batch]:
         seconds, results = timed(self._generator.generate, rows, **search.options(), **options)
@@ -24,12 +22,22 @@ class Generator:
         seconds, results = timed(self._generator.score, rows)
         return seconds, [list(map(float, result.token_log_probs)) for result in results]
 
+    def judge(self, rows: Batch, targets: Batch) -> tuple[float, Verdicts]:
+        logits = (self._generator.forward([row], [own])[0] for row, own in zip(rows, targets))
+        return timed(verdicts, logits, targets)
+
+    def complete(self, rows: Batch, limit: int) -> tuple[float, Batch]:
+        """Greedy outputs of their natural length."""
+        seconds, results = timed(self._generator.generate, rows, max_new_tokens=limit, num_beams=1)
+        return seconds, [result.ids for result in results]
+
 
 class Engine:
     """Takes the engine's own options, and a length limit per row."""
 
-    def __init__(self, model: str, threads: int) -> None:
-        self._engine = engine.Engine(models.pack(checkpoints.open_checkpoint(model)), threads)
+    def __init__(self, model: str, threads: int, precision: str) -> None:
+        packed = models.pack(checkpoints.open_checkpoint(model), precision)
+        self._engine = engine.Engine(packed, threads, draft=None)
 
     def generate(
         self, rows: Batch, limits: list[int], options: dict[str, Any]
@@ -38,10 +46,25 @@ class Engine:
         seconds, outputs = timed(self._engine.run, inputs, options)
         return seconds, [output.hypotheses[0].ids for output in outputs]
 
+    def step(self, row: list[int], steps: int) -> tuple[float, int]:
+        """The median time of `steps` steps after the prompt, and the cache's bytes half way."""
+        times, sizes = [], []
+        options = {"task": "greedy", "max_new_tokens": steps + 2}
+        with self._engine.submit([engine.Input(row)], options) as job:
+            _reach(job, 1)
+            for count in range(2, steps + 2):
+                times.append(timed(_reach, job, count)[0])
+                sizes.append(self._engine.info()["cache_bytes"])
+        return median(times), sizes[steps // 2]
+
     def grow(self, rows: Batch, limit: int, steps: int) -> tuple[float, int]:
         """The cache's bytes after `steps` steps of a job that could go on to `limit`."""
         options = {"task": "greedy", "max_new_tokens": limit}
         with self._engine.submit([engine.Input(row) for row in rows], options) as job:
-            while sum(len(row.ids) for row in job.read(0).hypotheses) < steps:
-                job.advance(each_step=True)
+            _reach(job, steps)
             return 0, self._engine.info()["cache_bytes"]
+
+
+def _reach(job: engine.Job, tokens: int) -> None:
+    while sum(len(row.ids) for row in job.read(0).hypotheses) < tokens:
+        job.advance(each_step=True)

@@ -1,0 +1,44 @@
+"""The results file. Runs merge into it, entry by entry."""
+
+from __future__ import annotations
+
+import json
+import traceback
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from benchmarks.rounds import Part, Run
+
+
+def read(path: Path, machine: dict[str, Any]) -> dict[str, Any]:
+    if not path.exists():
+        return {"machine": machine, "problems": {}}
+    results: dict[str, Any] = json.loads(path.read_text())
+    if results["machine"] != machine:
+        raise SystemExit(
+            f"{path} was measured on {results['machine']}, and this is {machine}. "
+            "Delete it, or name another file with --results."
+        )
+    return results
+
+
+def add(results: dict[str, Any], path: Path, run: Run, section: str, parts: Iterable[Part]) -> None:
+    """A part that fails leaves the file as it was. An entry's problems are replaced with it."""
+    for part in parts:
+        run.problems.clear()
+        try:
+            entries = part()
+        except Exception as error:
+            traceback.print_exc()
+            run.fail(section, error)
+            continue
+        results.setdefault(section, {}).update(entries)
+        results["problems"] |= {f"{section}, {key}": list(run.problems) for key in entries}
+        unfinished = path.with_suffix(".part")
+        unfinished.write_text(json.dumps(results) + "\n")
+        unfinished.replace(path)
+
+
+def problems(results: dict[str, Any]) -> list[str]:
+    return list(dict.fromkeys(text for own in results["problems"].values() for text in own))
