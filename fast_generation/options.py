@@ -156,15 +156,20 @@ def by_name(keywords: Mapping[str, Any]) -> dict[str, tuple[str, Any]]:
     return given
 
 
+def spellings(keywords: Iterable[str]) -> dict[str, str]:
+    """Each option's own name, to the last of `keywords` that means it."""
+    return {NAMES[keyword].name: keyword for keyword in keywords if keyword in NAMES}
+
+
 @contextlib.contextmanager
-def named_as(keywords: Iterable[str]) -> Iterator[None]:
-    """The engine knows one name for an option. Its refusals get the alias that the user typed."""
+def named_as(names: Mapping[str, str]) -> Iterator[None]:
+    """The engine knows one name for an option. Its refusals get the one that the user typed."""
     try:
         yield
     except ValueError as error:
         message = str(error)
-        for name, keyword in {NAMES[key].name: key for key in keywords if key in NAMES}.items():
-            message = re.sub(rf"\b{name}\b( \({keyword}\))?", keyword, message)
+        for name, keyword in names.items():
+            message = re.sub(rf"\b{name}\b( \(\w+\))?", keyword, message)
         if message == str(error):
             raise
         raise ValueError(message) from None

@@ -68,7 +68,7 @@ class Request:
         defaults.refuse_missing(self.options["task"], unset)
         self._check_rest()
 
-        self.keywords = [keyword for keyword, _ in given.values()]
+        self.spellings = {name: keyword for name, (keyword, _) in given.items()}
         self.default_limit = "max_new_tokens" not in given
         self._counts_prompt = self.default_limit and defaults.library == "transformers"
         self._max_total = defaults.max_total if self.default_limit else None
@@ -117,14 +117,14 @@ class Request:
     def _count_prompt(self, index: int, row: Input) -> Input:
         """CTranslate2's limits count an included prompt, from its second token on."""
         counted = max(len(row.tokens) - 1, 0)
-        if "max_length" in self.keywords:
+        if "max_length" in self.spellings.values():
             if 0 < (limit := self.options["max_new_tokens"]) <= counted:
                 raise ValueError(
                     f"max_length is {limit}, and with include_prompt_in_result it counts {counted} "
                     f"tokens of input {index}; raise it, or count only new tokens"
                 )
             row = dataclasses.replace(row, max_new_tokens=limit - counted)
-        if "min_length" in self.keywords:
+        if "min_length" in self.spellings.values():
             least = max(self.options["min_new_tokens"] - counted, 0)
             row = dataclasses.replace(row, min_new_tokens=least)
         return row

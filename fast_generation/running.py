@@ -91,7 +91,7 @@ def results(engine: Engine, request: Request, progress: Progress | None = None) 
     """Each input's result, in order, soon after it and those before it have ended."""
     watched = bool(request.rest.get("stop")) or "callback" in request.rest
     jobs = windows(engine, len(request.inputs), request.row, request.options, overlap=not watched)
-    with contextlib.closing(jobs), named_as(request.keywords):
+    with contextlib.closing(jobs), named_as(request.spellings):
         for window in jobs:
             rows = [_Row(request, window, index) for index in range(window.job.size)]
             for first, row in enumerate(rows):
@@ -119,7 +119,7 @@ def pieces(engine: Engine, request: Request) -> Generator[str, None, Result]:
     if (count := request.options.get("num_return_sequences", 1)) > 1:
         raise ValueError(f"num_return_sequences is {count}; a stream is one text, so it must be 1")
     rows = [request.row(0)]
-    with named_as(request.keywords):
+    with named_as(request.spellings):
         window = Window(engine.submit(rows, request.options), 0, rows)
 
     def follow() -> Generator[str, None, Result]:

@@ -111,7 +111,7 @@ class NativeCall:
         if kind == "prefix_lm":
             inputs["attention_mask"] = self._mask_of_pairs(inputs, options)
 
-        with named_as([*defaults, *self._keywords]):
+        with named_as(request.spellings()):
             ids, scores = fused(options, layout, **inputs)
             ids = _pad_ends(ids.numpy().astype(np.int64), self._pad, options)
         if not self._drop_prompt:

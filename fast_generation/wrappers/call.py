@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -41,13 +41,19 @@ class Request:
     """The tensors and options that the user gave."""
     defaults: dict[str, Any]
     layout: dict[str, Any]
+    names: dict[str, str] = field(default_factory=dict)
+    """What the layer's constructor calls the options in `defaults`."""
+
+    def spellings(self) -> dict[str, str]:
+        given = (keyword for keyword, value in self.arguments.items() if value is not None)
+        return options.spellings(self.defaults) | self.names | options.spellings(given)
 
 
 def run(fused: FusedModel, request: Request, unk_token_id: int | None = None) -> Any:
     """Gives `ids`, or `(ids, scores)` with `return_scores`."""
-    engine, layout, inputs = prepare(fused, request, unk_token_id)
-    _shape_results(engine, layout, repeats_greedy=fused.spec.kind == "decoder")
-    with options.named_as([*request.defaults, *request.arguments]):
+    with options.named_as(request.spellings()):
+        engine, layout, inputs = prepare(fused, request, unk_token_id)
+        _shape_results(engine, layout, repeats_greedy=fused.spec.kind == "decoder")
         ids, scores = fused(engine, layout, **inputs)
     return (ids, scores) if engine.get("return_scores") else ids
 

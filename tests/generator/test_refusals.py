@@ -36,6 +36,12 @@ BAD_INPUTS = [
 BAD_OPTIONS = [
     ({"num_beam": 2}, "num_beam=2.*did you mean num_beams"),
     ({"max_new_tokens": 0}, "max_new_tokens is 0"),
+    ({"max_length": 0}, "^max_length is 0"),
+    ({"max_length": 1025}, "^max_length is 1025"),
+    ({"beam_size": 5000}, "^beam_size is 5000"),
+    ({"pad_token_id": 0}, "pad_token_id=0.*unpadded"),
+    ({"num_beams": 2, "beam_rule": "v1", "length_penalty": 2}, "length_penalty is 2.*'v1'"),
+    ({"num_beams": 2, "beam_rule": "opennmt", "length_penalty": 2}, "length_penalty is 2"),
     ({"max_new_tokens": -1}, "max_new_tokens is -1"),
     ({"max_new_tokens": 1025}, "max_new_tokens.*1025.*1024"),
     ({"max_new_tokens": 10**30}, "max_new_tokens is 1"),
@@ -117,7 +123,7 @@ def test_other_methods(gpt, t5, refuses):
     [
         ({"device": "cuda"}, "device is 'cuda'.*no CUDA"),
         ({"device": "tpu"}, "device is 'tpu'.*'cpu'"),
-        ({"draft": "int4"}, "draft is 'int4'"),
+        ({"draft": "int2"}, "draft is 'int2'.*'int8', 'int4'"),
         ({"precision": "int3"}, "precision.*int3.*float32"),
         ({"precision": None}, "precision is None"),
         ({"threads": 0}, "threads is 0"),

@@ -161,6 +161,14 @@ def test_alternatives_are_completed_greedily_outside_beam_search(strategy):
         assert rest == native(model, [*row, first], **GREEDY | {"max_length": 9})[0]
 
 
+@pytest.mark.parametrize("beams", [3, 4])  # 4 is also the signature's default
+def test_num_beams_without_sampling_is_beam_search(beams):
+    search = {"num_beams": beams, "length_penalty": 0.6, "max_length": 10}
+    found = generate("t5", do_sample=False, beam_rule="paddlenlp", **search)
+    expected = [native(tiny.shared("t5"), row, **BEAM | search)[0] for row in ROWS]
+    assert [slots[0] for slots in found] == expected
+
+
 def test_patience_may_leave_slots_empty():
     search = {"num_beams": 4, "beam_rule": "ctranslate2", "patience": 0.5, "length_penalty": 1.0}
     for row, slots in zip(ROWS, generate("t5", **BEAM | search), strict=True):
