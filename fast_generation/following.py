@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from fast_generation.engine import Continuation
@@ -23,6 +23,7 @@ class Follower:
     """Gets the index of each new token, and ends the hypothesis with a true result."""
     stopped: bool = False
     _seen: int = 0
+    _told: int = 0
     _text_end: int | None = None
 
     def __post_init__(self) -> None:
@@ -41,9 +42,14 @@ class Follower:
             asked = self.on_token and self.on_token(state, self._seen - 1)
             self.stopped = bool(asked) or self._text_end is not None
 
-    def settled_text(self, state: Continuation) -> str:
-        """The start of the final text, whatever tokens follow."""
-        text = self._settled(self._shown(state))[: self._text_end]
+    def settled_texts(self, state: Continuation) -> Iterator[str]:
+        """After each token that is new here, the start of the final text, whatever follows."""
+        ids = self._shown(state)
+        while self._told < len(ids):
+            self._told += 1
+            yield self._before_any_stop(self._settled(ids[: self._told])[: self._text_end])
+
+    def _before_any_stop(self, text: str) -> str:
         begun = (
             size
             for string in self.stop

@@ -16,6 +16,7 @@ from typing import Any
 from fast_generation import _kinds as kinds
 from fast_generation.strategy import STRATEGIES as STRATEGIES
 from fast_generation.strategy import choose_task, completes_by_beams
+from fast_generation.token_options import to_ids
 
 
 @dataclass(frozen=True)
@@ -242,7 +243,7 @@ def resolve(
         values["eos_token_id"] = [e for e in ends if isinstance(e, str) or 0 <= e < vocab_size]
     _fit_defaults_to_rule(values, given)
     rest = {name: values.pop(name) for name in ABOVE_ENGINE if name in values}
-    _to_ids(values, vocab_size, unk_token_id, token_id, encode)
+    to_ids(values, vocab_size, unk_token_id, token_id, encode)
     return Resolved({"task": task} | values, rest)
 
 
@@ -256,61 +257,3 @@ def _fit_defaults_to_rule(values: dict[str, Any], given: Mapping[str, object]) -
         values.pop("early_stopping", None)
     if "num_beam_groups" not in given and rule == "v1":
         values.pop("num_beam_groups", None)
-
-
-def _to_ids(
-    values: dict[str, Any],
-    vocab_size: int,
-    unk_token_id: int | None,
-    token_id: Callable[[str], int] | None,
-    encode: Callable[[str], list[int]] | None,
-) -> None:
-    """Rewrites, in place, the options that the engine takes in another form."""
-
-    def ids(name: str, tokens: list[int | str]) -> list[int]:
-        found = []
-        for token in tokens:
-            if isinstance(token, str):
-                if token_id is None:
-                    raise TypeError(f"{name} holds {token!r}, and there is no tokenizer; pass ids")
-                try:
-                    token = token_id(token)
-                except KeyError:
-                    raise ValueError(
-                        f"{name} holds {token!r}, which is not a token of the vocabulary; pass ids"
-                    ) from None
-            if not 0 <= token < vocab_size:
-                raise ValueError(f"{name} holds {token}; ids must be from 0 to {vocab_size - 1}")
-            found.append(token)
-        return found
-
-    if "eos_token_id" in values:
-        values["eos_token_id"] = ids("eos_token_id", values["eos_token_id"])
-    # As in transformers, an end token alone is no bad word.
-    ends = [[end] for end in values.get("eos_token_id", ())]
-    banned = [word for word in values.pop("bad_words_ids", ()) if word not in ends]
-    banned += [ids("suppress_sequences", word) for word in values.pop("suppress_sequences", ())]
-    if banned:
-        values["bad_words_ids"] = banned
-    if values.pop("disable_unk", False):
-        if unk_token_id is None:
-            raise ValueError(
-                "disable_unk=True, but the model names no unknown token; pass suppress_tokens"
-            )
-        values["suppress_tokens"] = [*values.get("suppress_tokens", ()), unk_token_id]
-    if "invalid_slices" in values:
-        ranges = (range(vocab_size)[part] for part in values["invalid_slices"])
-        values["invalid_slices"] = [
-            pair
-            for span in ranges
-            if span
-            for pair in (
-                [[span.start, span.stop]] if span.step == 1 else ([i, i + 1] for i in span)
-            )
-        ]
-    if isinstance(prompt := values.get("static_prompt"), str):
-        if encode is None:
-            raise TypeError(
-                f"static_prompt is {kinds.show(prompt)}, and there is no tokenizer; pass ids"
-            )
-        values["static_prompt"] = encode(prompt)

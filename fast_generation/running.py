@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 
 from fast_generation.batches import Window, numbered_from, windows
 from fast_generation.engine import Continuation, Engine, Output
@@ -44,8 +44,8 @@ class _Row:
             self.poll()
         return self.ended
 
-    def settled_text(self, output: Output) -> str:
-        return self._followers[0].settled_text(output.hypotheses[0]) if self._followers else ""
+    def settled_texts(self, output: Output) -> Iterable[str]:
+        return self._followers[0].settled_texts(output.hypotheses[0]) if self._followers else ()
 
     def result(self) -> Result:
         hypotheses = [follower.finish(state) for follower, state in self._followed(self._read())]
@@ -127,9 +127,10 @@ def pieces(engine: Engine, request: Request) -> Generator[str, None, Result]:
             row, shown = _Row(request, window, 0), 0
             while not row.ended:
                 window.job.advance(each_step=True)
-                if piece := row.settled_text(row.poll())[shown:]:
-                    shown += len(piece)
-                    yield piece
+                for text in row.settled_texts(row.poll()):
+                    if piece := text[shown:]:
+                        shown += len(piece)
+                        yield piece
             result = row.result()
         if piece := (result.text or "")[shown:]:
             yield piece

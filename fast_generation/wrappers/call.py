@@ -1,4 +1,4 @@
-"""One wrapper call: upstream's arguments in, the op's options, layout and inputs out."""
+"""One wrapper call: FastGeneration's arguments in, the op's options, layout and inputs out."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import paddle
 from fast_generation import _kinds as kinds
 from fast_generation import options
 from fast_generation.paddle_op import TENSOR_TYPES, FusedModel, Tensor, as_tensor, draw_seed
+from fast_generation.spec import Spec
 
 _TENSOR_INPUTS = (
     "input_ids",
@@ -25,7 +26,6 @@ _HALVES = (paddle.float16, paddle.bfloat16)
 # The other options above the engine work on text or Python objects, and the op has neither.
 _ASKS_FOR_NOTHING = {
     "stop": [],
-    "truncate": False,
     "include_prompt_in_result": False,
     "return_end_token": True,
 }
@@ -63,10 +63,7 @@ def prepare(
 ) -> tuple[dict[str, Any], dict[str, Any], dict[str, Tensor]]:
     """The op's options, layout and inputs."""
     keywords, layout = dict(request.arguments), dict(request.layout)
-    inputs = {name: keywords.pop(name, None) for name in _TENSOR_INPUTS}
-    for name in ("attention_mask", "encoder_output"):  # they come in the model's own dtype
-        if isinstance(inputs[name], TENSOR_TYPES) and inputs[name].dtype in _HALVES:
-            inputs[name] = inputs[name].astype("float32")
+    inputs = _take_inputs(keywords)
     _move_forced_tokens_to_prefix(keywords)
     resolved = options.resolve(
         keywords,
@@ -77,13 +74,15 @@ def prepare(
     )
     engine, rest = resolved.engine, resolved.rest
     for name, value in rest.items():
-        if name not in ("seed", "prefix") and value != _ASKS_FOR_NOTHING.get(name):
+        if name not in ("seed", "prefix", "truncate") and value != _ASKS_FOR_NOTHING.get(name):
             raise ValueError(
                 f"{name}={kinds.show(value)} cannot be honoured by a layer, which maps "
                 "tensors of ids to tensors of ids; use fast_generation.load(model).generate"
             )
     if keywords.get("max_length") is None and keywords.get("max_new_tokens") is None:
         engine["clamp_to_positions"] = isinstance(request.defaults.get("max_length"), DefaultLength)
+    if truncate := rest.get("truncate"):
+        layout["max_input_tokens"] = _token_limit(truncate, fused.spec, engine)
 
     if "seed" in rest:
         inputs["seed"] = _seeds(rest["seed"])
@@ -95,6 +94,37 @@ def prepare(
     elif prefix is not None:
         inputs["prefix"] = _padded(prefix)
     return engine, layout, inputs
+
+
+def _take_inputs(keywords: dict[str, Any]) -> dict[str, Tensor]:
+    inputs = {name: as_tensor(name, keywords.pop(name, None)) for name in _TENSOR_INPUTS}
+    # In a graph the op cannot tell a missing tensor from an empty one, and sees an empty batch.
+    name = "input_ids" if inputs["encoder_output"] is None else "encoder_output"
+    if inputs[name] is None:
+        raise ValueError("input_ids is None; give it, or an encoder-decoder's encoder_output")
+    if (shape := list(inputs[name].shape))[1:2] == [0] and shape[0]:
+        raise ValueError(f"{name} has shape {shape}, so its rows are empty; each needs a token")
+    for name in ("attention_mask", "encoder_output"):  # they come in the model's own dtype
+        if inputs[name] is not None and inputs[name].dtype in _HALVES:
+            inputs[name] = inputs[name].astype("float32")
+    return inputs
+
+
+def _token_limit(truncate: bool | int, spec: Spec, engine: dict[str, Any]) -> int:
+    """The most tokens that `truncate` leaves a row."""
+    if spec.kind == "prefix_lm":
+        raise ValueError(
+            f"truncate={truncate} would cut the marks that frame a prefix LM's prompt; "
+            "pass max_seq_len to its tokenizer, or use fast_generation.load(model).generate"
+        )
+    if truncate is not True:
+        return min(truncate, 2**31 - 1)
+    if spec.encoder:
+        return spec.encoder.max_positions
+    assert spec.decoder
+    room = spec.decoder.max_positions - len(engine.get("static_prompt", ()))
+    new: int = engine["max_new_tokens"]
+    return max(room - (min(new, room // 2) if engine.get("clamp_to_positions") else new), 1)
 
 
 def _shape_results(engine: dict[str, Any], layout: dict[str, object], repeats_greedy: bool) -> None:

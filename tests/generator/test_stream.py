@@ -2,7 +2,9 @@
 
 import pytest
 
+import fast_generation as fg
 from fast_generation import batches
+from tests.generator.conftest import GPT
 
 STORY = "The quick brown fox"
 CHINESE = "你好😀，世界 é!"
@@ -17,6 +19,12 @@ def test_pieces_join_to_the_text(gpt, options):
     assert "".join(pieces) == gpt.generate(STORY, max_new_tokens=8, **options)[0].text
     assert len(pieces) == 1 if "num_beams" in options else len(pieces) > 4
     assert pieces[0].startswith(STORY) == ("include_prompt_in_result" in options)
+
+
+def test_guessed_tokens_come_one_by_one():
+    generator = fg.load(GPT, draft="int8")
+    pieces = list(generator.stream("1 2 3 4", max_new_tokens=6))
+    assert pieces == [f" {number}" for number in range(5, 11)]
 
 
 def test_a_character_is_never_split(gpt):

@@ -57,7 +57,7 @@ BAD = [
     ({"prefix": [5, -1, 6]}, "prefix.*-1"),
     ({"prefix": [VOCAB]}, f"prefix.*{VOCAB}|{VOCAB}.*prefix"),
     ({"stop": ["."]}, "stop"),
-    ({"truncate": True}, "truncate"),
+    ({"truncate": -1}, "truncate is -1"),
     ({"callback": print}, "callback"),
     ({"include_prompt_in_result": True}, "include_prompt_in_result"),
     ({"return_end_token": False}, "return_end_token"),

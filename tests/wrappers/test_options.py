@@ -169,6 +169,23 @@ def test_num_beams_without_sampling_is_beam_search(beams):
     assert [slots[0] for slots in found] == expected
 
 
+@pytest.mark.parametrize(
+    ("name", "truncate", "kept"),
+    [
+        ("gpt", 4, slice(-4, None)),
+        ("gpt", True, slice(10 - tiny.POSITIONS, None)),
+        ("bart", 4, slice(4)),
+        ("bart", True, slice(tiny.POSITIONS)),
+    ],
+)
+def test_truncate_keeps_a_prompts_end_and_a_sources_start(name, truncate, kept):
+    rows = tiny.prompts((120, 2, 7))
+    expected = [native(tiny.shared(name), row[kept], **GREEDY)[0] for row in rows]
+    assert generate(name, rows, truncate=truncate, **GREEDY) == expected
+    with pytest.raises(ValueError, match=f"truncate={truncate}.*max_seq_len"):
+        generate("unimo", truncate=truncate)
+
+
 def test_patience_may_leave_slots_empty():
     search = {"num_beams": 4, "beam_rule": "ctranslate2", "patience": 0.5, "length_penalty": 1.0}
     for row, slots in zip(ROWS, generate("t5", **BEAM | search), strict=True):

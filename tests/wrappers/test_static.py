@@ -144,6 +144,20 @@ def run_static(fast, ids, output, checkpoint, tmp_path):
     return result, predictor_of(tmp_path / "model")(feed)
 
 
+def test_a_program_without_its_weights_is_refused():
+    with static_program() as ids:
+        output = fg.FasterTransformer(**tiny.TRANSFORMER_ARGUMENTS)(ids)
+        executor = paddle.static.Executor(paddle.CPUPlace())
+        executor.run(paddle.static.default_startup_program())
+        with pytest.raises(ValueError, match="export_params"):
+            executor.run(feed={"ids": pad(ROWS)}, fetch_list=[output])
+
+
+def test_a_graph_takes_an_empty_batch():
+    graph = paddle.jit.to_static(wrap("t5"), input_spec=[IDS], full_graph=True)
+    assert graph(paddle.zeros([0, 4], "int32")).shape[1] == 0
+
+
 def test_export_params_of_the_transformer(tmp_path):
     path = str(tmp_path / "transformer.pdparams")
     paddle.save(tiny.shared("transformer").state_dict(), path)
