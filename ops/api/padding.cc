@@ -53,6 +53,11 @@ class Mask {
     }
     while (extent.begin < extent.end && !real(extent.begin)) ++extent.begin;
     while (extent.begin < extent.end && !real(extent.end - 1)) --extent.end;
+    // Where padding sees the real tokens and itself, only the next row shows that it is padding.
+    if (extent.end - extent.begin > 1 && extent.end < width_ && queries_ > 1 &&
+        sees(row, extent.end, extent.end - 2) && !sees(row, extent.end, extent.end - 1)) {
+      --extent.end;
+    }
     if (extent.begin == extent.end) return extent;
 
     int64_t mutual = extent.begin;  // where the tokens that see each other end
@@ -130,15 +135,22 @@ std::vector<Extent> find_extents(const fg_batch& batch, int64_t rows, int64_t wi
       lengths.refuse_shape("[", rows, "] or [", rows, ", 1]");
     }
   }
-  if (const Tensor tensor(batch.attention_mask, "attention_mask"); tensor) {
-    const Mask mask(tensor, rows, width);
-    for (int64_t row = 0; row < rows; ++row) extents[row] = mask.extent(row, kind);
-  } else if (lengths) {
+  const auto from_lengths = [&](int64_t row) {
     std::optional<int32_t> pad = layout.pad_token;
     if (!pad && !options.end_tokens.empty()) pad = options.end_tokens[0];
+    return by_length(ids, row, width, lengths.integer(row), layout.pads_left, pad);
+  };
+  if (const Tensor tensor(batch.attention_mask, "attention_mask"); tensor) {
+    const Mask mask(tensor, rows, width);
+    // A plain causal mask is right for right-padded rows too, so it cannot say where they end.
+    const bool open_ended = lengths && kind == Model::Kind::kDecoder && tensor.rank() > 2;
     for (int64_t row = 0; row < rows; ++row) {
-      extents[row] = by_length(ids, row, width, lengths.integer(row), layout.pads_left, pad);
+      Extent& extent = extents[row] = mask.extent(row, kind);
+      if (open_ended && extent.begin == 0 && lengths.integer(row) < extent.end)
+        extent = from_lengths(row);
     }
+  } else if (lengths) {
+    for (int64_t row = 0; row < rows; ++row) extents[row] = from_lengths(row);
   } else if (ids && layout.pad_token && !options.is_end(*layout.pad_token) && width > 0) {
     int64_t fewest_leading = width;
     for (int64_t row = 0; row < rows; ++row) {
