@@ -21,6 +21,16 @@ from fast_generation.wrappers.base import choose_precision, ignore_library
 from fast_generation.wrappers.call import DefaultLength, Request, run
 from fast_generation.wrappers.state import load_state
 
+# Refusals name an option as the constructor does.
+_NAMES = {
+    "max_new_tokens": "max_out_len",
+    "top_k": "topk",
+    "top_p": "topp",
+    "length_penalty": "alpha",
+    "eos_token_id": "eos_id",
+    "decoder_start_token_id": "bos_id",
+}
+
 
 def load_checkpoint(
     model: TransformerModel, path: str | Path | None, state: Mapping[str, Any] | None, argument: str
@@ -195,4 +205,4 @@ class FasterTransformer(TransformerModel):
             "eos_token_id": self.eos_id,
         }
         layout = {"pad_token_id": self.pad_id, "relative_length": self.rel_len}
-        return run(self._fused, Request(inputs | keywords, defaults, layout))
+        return run(self._fused, Request(inputs | keywords, defaults, layout, _NAMES))

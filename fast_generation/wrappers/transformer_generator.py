@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import paddle
-from paddlenlp.transformers import InferTransformerModel
 
 from fast_generation import _kinds as kinds
 from fast_generation.paddle_op import Tensor
 from fast_generation.wrappers.call import DefaultLength
+from fast_generation.wrappers.native_transformer import native_transformer
 from fast_generation.wrappers.transformer import FasterTransformer, load_checkpoint
 
 _FUSED_ONLY = {
@@ -90,7 +90,7 @@ class TransformerGenerator(paddle.nn.Layer):
                     f"{name}={settings[name]!r} cannot be honoured by PaddleNLP's own {version} "
                     "search; it needs use_ft=True, activation='relu' and normalize_before=True"
                 )
-        self.transformer = InferTransformerModel(
+        self.transformer = native_transformer(
             *architecture,
             max_out_len=int(max_out_len),
             output_time_major=self.output_time_major,
