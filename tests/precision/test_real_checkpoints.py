@@ -30,24 +30,31 @@ QUALITY = {  # the rise in perplexity, and the share of top tokens that are floa
 ARTICLES = Path(__file__).parents[2] / "benchmarks/texts/articles.txt"
 
 
-def teacher_forced(name, precision):
-    """Per token, its log-probability and the top token. T5 writes each passage's second half."""
-    generator, words = fg.load(name, precision=precision), ARTICLES.read_text().split()
-    halves = [" ".join(words[start : start + 50]) for start in range(0, 600, 50)]
-    passages = [" ".join(pair) for pair in zip(halves[::2], halves[1::2])]
-    texts = (
-        ([f"summarize: {text}" for text in passages], halves[1::2]) if name == T5 else [passages]
+def passages(name):
+    """The arguments of `forward`. T5 is asked for each passage's second half."""
+    words = ARTICLES.read_text().split()
+    whole = [words[start : start + 100] for start in range(0, 500, 100)]
+    if name != T5:
+        return [[" ".join(passage) for passage in whole]]
+    return [" ".join(["summarize:", *p]) for p in whole], [" ".join(p[50:]) for p in whole]
+
+
+def teacher_forced(generator, texts, ids):
+    """Per token of `ids`, its log-probability and the top token."""
+    pairs = list(zip(generator.forward(*texts, log_probs=True), ids, strict=True))
+    return (
+        np.concatenate([rows[np.arange(len(own)), own] for rows, own in pairs]),
+        np.concatenate([rows[: len(own)].argmax(axis=1) for rows, own in pairs]),
     )
-    log_probs = [value for scored in generator.score(*texts) for value in scored.token_log_probs]
-    tops = [logits.argmax(axis=1) for logits in generator.forward(*texts)]
-    return np.array(log_probs), np.concatenate(tops)
 
 
 @pytest.mark.parametrize("name", QUALITY)
 def test_quality(name):
-    exact, exact_tops = teacher_forced(name, "float32")
+    reference, texts = fg.load(name), passages(name)
+    ids = [scored.ids for scored in reference.score(*texts)]
+    exact, exact_tops = teacher_forced(reference, texts, ids)
     for precision, (rise, share) in QUALITY[name].items():
-        log_probs, tops = teacher_forced(name, precision)
+        log_probs, tops = teacher_forced(fg.load(name, precision=precision), texts, ids)
         losses, count = exact - log_probs, len(exact)
         assert losses.mean() < np.log1p(rise) + 3 * losses.std() / count**0.5, precision
         assert np.mean(tops == exact_tops) > share - 3 * (share * (1 - share) / count) ** 0.5
