@@ -89,6 +89,26 @@ def test_a_start_token_that_is_also_the_pad_id_stays(name):
     assert sequences(ids) == [native(tiny.shared(name), row, **GREEDY)[0] for row in rows]
 
 
+def test_left_padding_is_no_start_token():
+    """GPT's default config has one id for both."""
+    batch = [[PAD] * 3 + row for row in ROWS]
+    expected = [native(tiny.shared("gpt"), row, **GREEDY)[0] for row in ROWS]
+    assert sequences(wrapper("gpt")(pad(batch, "left"), bos_token_id=PAD, **GREEDY)) == expected
+
+
+def test_seq_len_holds_under_a_mask_that_marks_no_padding():
+    causal = np.tril(np.ones((len(ROWS), *[max(map(len, ROWS))] * 2), np.float32))
+    found = generate("gpt", seq_len=[len(row) for row in ROWS], attention_mask=causal, **GREEDY)
+    assert found == [native(tiny.shared("gpt"), row, **GREEDY)[0] for row in ROWS]
+
+
+def test_right_padding_that_sees_itself_is_no_token():
+    real = pad([[1] * len(row) for row in ROWS], value=0)
+    mask = np.maximum(np.tril(np.ones_like(real[:, :, None]) * real[:, None]), np.eye(len(real[0])))
+    found = generate("gpt", attention_mask=mask, **GREEDY)
+    assert found == [native(tiny.shared("gpt"), row, **GREEDY)[0] for row in ROWS]
+
+
 def test_penalties_do_not_see_padding():
     search = GREEDY | {"repetition_penalty": 5.0, "no_repeat_ngram_size": 1}
     filler = generate("gptj", **search)[2][0]

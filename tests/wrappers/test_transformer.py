@@ -149,6 +149,22 @@ def test_the_generator_can_hold_paddlenlps_own_model(keywords):
     assert generator(SOURCE).tolist() == own(SOURCE).tolist()
 
 
+def test_paddlenlps_own_v1_runs_and_is_the_fused_v1():
+    own = fg.TransformerGenerator(**ARGUMENTS, max_out_len=6, use_ft=False)  # it takes a step more
+    own.load(state_dict=MODEL.state_dict())
+    own.eval()
+    assert sequences(own(SOURCE)) == sequences(build()(SOURCE))
+
+
+@pytest.mark.parametrize(
+    "keywords", [{"max_out_len": 500}, {"topk": -1, "decoding_strategy": "topk_sampling"}]
+)
+def test_a_refusal_names_the_constructors_argument(keywords):
+    name, value = next(iter(keywords.items()))
+    with pytest.raises(ValueError, match=f"{name} is {value}"):
+        build(**keywords)(SOURCE)
+
+
 def test_the_best_beam_of_v2_is_paddlenlps_without_a_length_penalty():
     """With one, PaddleNLP's own v2 counts lengths differently from its fused search."""
     arguments = ARGUMENTS | {"max_out_len": 7, "alpha": 0.0}
