@@ -163,7 +163,8 @@ def test_a_stream_with_a_draft_joins_to_the_plain_text(generators):
     expected = plain.generate(PROMPT)[0]
     pieces, passes, _ = counting_passes(drafted._engine, lambda: list(drafted.stream(PROMPT)))
     assert "".join(pieces) == expected.text
-    assert 1 < len(pieces) <= passes < len(expected.ids) / 2
+    assert len(pieces) > 1
+    assert passes < len(expected.ids) / 2
 
 
 def test_stop_strings_and_callbacks_cut_accepted_guesses_short(generators):

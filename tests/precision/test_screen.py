@@ -35,8 +35,12 @@ def near_ties(name, shape):
     apart = rng.choice([0, 1e-6, 1e-4, 3e-3], SCREENED_VOCABULARY)
     head[...] = head[:, family] + apart * rng.normal(size=head.shape)
     bias[...] = bias[family]
-    if shape == "offset":  # float32's own rounding decides, not int8's
+    if shape == "offset":
         head += rng.normal(0, 3000, (75, 1))
+    elif shape == "cancelling":  # rows sum to 0, and float32's own rounding outweighs int8's
+        reference.weights["decoder.final_norm.weight"][...] = 1
+        reference.weights["decoder.final_norm.bias"][...] = 0
+        head += 2e6
     elif shape == "uneven":
         head *= 10.0 ** rng.uniform(-2, 1, (75, 1)) * 10.0 ** rng.uniform(-3, 0, 44)[family]
     elif shape == "biased":
@@ -67,10 +71,12 @@ def test_every_processor_and_search(name, precision):
         assert tokens(engine, **options) == tokens(engine, **options, return_scores=True), options
 
 
-@pytest.mark.parametrize("shape", ["plain", "offset", "uneven", "biased", "impossible tokens"])
+@pytest.mark.parametrize(
+    "shape", ["plain", "offset", "cancelling", "uneven", "biased", "impossible tokens"]
+)
 def test_heads_that_strain_the_bound(shape, isa):
-    reference = near_ties("relative", shape)
-    for precision in FLOATS:
+    reference = near_ties("decoder" if shape == "cancelling" else "relative", shape)
+    for precision in FLOATS[:2] if shape == "cancelling" else FLOATS:  # past float16's range
         engine = Engine(reference.pack(precision), 1)
         for options in SEARCHES:
             assert tokens(engine, **options) == tokens(engine, **options, return_scores=True)
