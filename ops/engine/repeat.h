@@ -24,6 +24,10 @@ inline void find_repeat(const std::vector<int32_t>& text, const std::vector<int3
     if (matched < kShortest || matched <= best.matched) continue;
     const auto from = haystack.begin() + next;
     best = {matched, {from, from + std::min<int64_t>(most, haystack.end() - from)}};
+    // A text that repeats its own end is in a loop, which goes on past that end.
+    for (int i = 0; &haystack == &text && int(best.following.size()) < most; ++i) {
+      best.following.push_back(best.following[i]);
+    }
   }
 }
 
