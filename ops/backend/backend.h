@@ -80,6 +80,7 @@ struct Product {
   Activation activation = Activation::kNone;
   bool gated = false;  // panels alternate, and out = activation(even panel) * odd panel
   bool add_to_out = false;
+  const Matrix* next = nullptr;  // a hint: the matrix of the following product
 };
 
 // A page holds the keys and values of kPageTokens positions for every layer. Position p lies in

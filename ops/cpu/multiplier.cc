@@ -29,6 +29,12 @@ void Multiplier::run(const Product& product) {
   scratch_.reserve(std::max<int64_t>(layout.depth, tallest * kColumnGroup));
   terms_.resize(std::max<size_t>(terms_.size(), layout.centred ? rows : 0));
 
+  Upcoming upcoming;
+  if (const Matrix* next = product.next; next && blocks == 1) {
+    upcoming = {next->data.address, divide_up(next->layout.outputs, kColumnGroup),
+                next->layout.panel_bytes * (kColumnGroup / kPanel)};
+  }
+
   for (int64_t done = 0; done < blocks; done += together) {
     const auto block_at = [&](int64_t i) {
       const int first = int(rows * (done + i) / blocks), end = int(rows * (done + i + 1) / blocks);
@@ -44,10 +50,13 @@ void Multiplier::run(const Product& product) {
         kernels.pack_row(product, block, row, scratch_[thread]);
       }
     });
-    parallel_for(threads, count * groups, [&](int64_t task, int thread) {
-      kernels.multiply_group(product, block_at(task / groups), int(task % groups),
-                             scratch_[thread]);
-    });
+    parallel_for(
+        threads, count * groups,
+        [&](int64_t task, int thread) {
+          kernels.multiply_group(product, block_at(task / groups), int(task % groups),
+                                 scratch_[thread]);
+        },
+        upcoming);
   }
 }
 

@@ -31,24 +31,49 @@ void pause() {
 #endif
 }
 
-template <class Condition>
-bool spin_briefly(const Condition& met) {
-  for (int i = 0; i < kPausesPerYield; ++i) {
-    if (met()) return true;
-    pause();
+// One thread's waiting, and what it fetches meanwhile.
+class Waiter {
+ public:
+  void expect(const Upcoming& upcoming, int thread, int threads) {
+    if (!upcoming.data) return;
+    const auto start = [&](int i) {
+      return reinterpret_cast<uintptr_t>(upcoming.data) +
+             upcoming.tasks * i / threads * upcoming.task_bytes;
+    };
+    next_ = start(thread);
+    end_ = std::min(start(thread + 1), next_ + kMostBytes);
   }
-  sched_yield();
-  return false;
-}
+
+  template <class Condition>
+  bool spin_briefly(const Condition& met) {
+    for (int pauses = 0; pauses < kPausesPerYield; pauses += next_ >= end_) {
+      if (met()) return true;
+      for (int i = 0; i < kLinesPerPause && next_ < end_; ++i, next_ += 64) {
+        __builtin_prefetch(reinterpret_cast<const void*>(next_), 0, 2);
+      }
+      pause();
+    }
+    sched_yield();
+    return false;
+  }
+
+ private:
+  static constexpr uintptr_t kMostBytes = 256 << 10;  // leaves room in the second-level cache
+  static constexpr int kLinesPerPause = 8;            // about what memory delivers in that time
+
+  uintptr_t next_ = 0, end_ = 0;
+};
 
 class Pool {
  public:
-  bool try_run(int threads, int64_t tasks, TaskFunction function, const void* context) {
+  bool try_run(int threads, int64_t tasks, TaskFunction function, const void* context,
+               const Upcoming& upcoming) {
     if (taken_.exchange(true, std::memory_order_acquire)) return false;
     grow(threads - 1);
     function_ = function;
     context_ = context;
     threads_ = threads;
+    upcoming_ = upcoming;
     for (int i = 0; i < threads; ++i) {
       shares_[i].next.store(tasks * i / threads, std::memory_order_relaxed);
       shares_[i].end = tasks * (i + 1) / threads;
@@ -60,10 +85,11 @@ class Pool {
       }
       wake_.notify_all();
     }
-    work(0);
+    Waiter waiter;
+    work(0, waiter);
     // Only workers that came in are waited for, so one that lost its CPU delays nobody.
     state_.fetch_sub(kOpen);
-    while (!spin_briefly([&] { return (state_.load() & kInside) == 0; })) {
+    while (!waiter.spin_briefly([&] { return (state_.load() & kInside) == 0; })) {
     }
     taken_.store(false, std::memory_order_release);
     return true;
@@ -92,7 +118,8 @@ class Pool {
     pthread_sigmask(SIG_SETMASK, &before, nullptr);
   }
 
-  void work(int thread) {
+  void work(int thread, Waiter& waiter) {
+    waiter.expect(upcoming_, thread, threads_);
     for (int i = 0; i < threads_; ++i) {
       Share& share = shares_[(thread + i) % threads_];
       while (share.next.load(std::memory_order_relaxed) < share.end) {
@@ -104,11 +131,12 @@ class Pool {
 
   void serve(int thread) {
     using Clock = std::chrono::steady_clock;
+    Waiter waiter;
     uint64_t seen = 0;
     const auto new_round = [&] { return state_.load() / kRound != seen; };
     for (;;) {
       const auto bedtime = Clock::now() + kSpinTime;
-      while (!spin_briefly(new_round)) {
+      while (!waiter.spin_briefly(new_round)) {
         if (Clock::now() < bedtime) continue;
         std::unique_lock lock(mutex_);
         ++sleepers_;
@@ -120,7 +148,7 @@ class Pool {
       }
       seen = state / kRound;
       if (!(state & kOpen)) continue;
-      if (thread < threads_) work(thread);
+      if (thread < threads_) work(thread, waiter);
       --state_;
     }
   }
@@ -129,6 +157,7 @@ class Pool {
   TaskFunction function_ = nullptr;
   const void* context_ = nullptr;
   int threads_ = 0;
+  Upcoming upcoming_;
   Share shares_[kMaxThreads];
 
   std::atomic<bool> taken_{false};
@@ -176,9 +205,10 @@ int usable_cpus() {
   return std::clamp(cpus, 1, kMaxThreads);
 }
 
-void run_tasks(int threads, int64_t tasks, TaskFunction function, const void* context) {
+void run_tasks(int threads, int64_t tasks, TaskFunction function, const void* context,
+               const Upcoming& upcoming) {
   threads = int(std::min<int64_t>(threads, tasks));
-  if (threads > 1 && pool->try_run(threads, tasks, function, context)) return;
+  if (threads > 1 && pool->try_run(threads, tasks, function, context, upcoming)) return;
   for (int64_t task = 0; task < tasks; ++task) function(context, task, 0);
 }
 

@@ -92,36 +92,47 @@ void Transformer::run_layers(const Stack& stack, const Batch& batch, bool keep_c
   // A sublayer reads the residual stream and adds to it, with its norm before or after.
   const bool post = stack.norm_placement == NormPlacement::kPost;
   const bool parallel = stack.norm_placement == NormPlacement::kParallel;
-  const auto reading = [&](const Norm& norm, const Linear& linear, const Rows& out) {
-    return Product{hidden_, out, linear, post ? Norm() : norm};
+  const auto reading = [&](const Norm& norm, const Linear& linear, const Rows& out,
+                           const Linear& next) {
+    Product product{hidden_, out, linear, post ? Norm() : norm};
+    product.next = &next.matrix;
+    return product;
   };
-  const auto add = [&](const Rows& in, const Linear& linear, const Norm& norm) {
+  const auto add = [&](const Rows& in, const Linear& linear, const Norm& norm, const Linear& next) {
     Product product{in, hidden_, linear};
     product.add_to_out = true;
+    product.next = &next.matrix;
     backend_.multiply(product);
     if (post) backend_.normalise(norm, hidden_);
   };
 
   for (const Layer& layer : stack.layers) {
-    Product up = reading(layer.ffn_norm, layer.up, inner);
+    const bool crosses = bool(layer.cross_query.matrix.data);
+    const Linear& ffn = parallel ? layer.down : layer.up;
+    Product up = reading(layer.ffn_norm, layer.up, inner, parallel ? layer.qkv : layer.down);
     up.activation = stack.activation;
     up.gated = stack.gated;
     if (parallel) backend_.multiply(up);
 
-    backend_.multiply(reading(layer.attention_norm, layer.qkv, qkv));
+    backend_.multiply(reading(layer.attention_norm, layer.qkv, qkv, layer.attention_out));
     if (stack.rotary_size) backend_.rotate(angles, stack.head_size, qkv.columns(0, width + keys));
     backend_.store(qkv.columns(width, 2 * keys), cache, self.layer, slots);
     backend_.attend(self);
-    add(attended, layer.attention_out, layer.attention_norm);
+    add(attended, layer.attention_out, layer.attention_norm, crosses ? layer.cross_query : ffn);
 
-    if (layer.cross_query.matrix.data) {
-      backend_.multiply(reading(layer.cross_norm, layer.cross_query, queries));
+    if (crosses) {
+      backend_.multiply(reading(layer.cross_norm, layer.cross_query, queries, layer.cross_out));
       backend_.attend(cross);
-      add(attended, layer.cross_out, layer.cross_norm);
+      add(attended, layer.cross_out, layer.cross_norm, ffn);
     }
 
     if (!parallel) backend_.multiply(up);
-    add(inner, layer.down, layer.ffn_norm);
+    const Layer* following = &layer + 1;
+    const bool last = &layer == &stack.layers.back();
+    add(inner, layer.down, layer.ffn_norm,
+        last       ? layer.down
+        : parallel ? following->up
+                   : following->qkv);
     if (keep_cache) cross.layer = ++self.layer;
   }
 }
