@@ -59,6 +59,7 @@ _ARGUMENTS: dict[str, tuple[type, ...]] = {
     "fg_prefer_huge_pages": (c_void_p, c_int64),
     "fg_checksum": (c_void_p, c_int64, c_void_p),
     "fg_engine_create": (c_char_p, c_void_p, c_int64, c_int32, c_void_p),
+    "fg_engine_forget": (c_void_p,),
     "fg_engine_info": (c_void_p, c_void_p),
     "fg_engine_free": (c_void_p,),
     "fg_measure_peak": (c_int32, c_void_p, c_void_p),

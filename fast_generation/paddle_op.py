@@ -11,6 +11,7 @@ import shlex
 import shutil
 import subprocess
 import uuid
+import weakref
 import zlib  # noqa: F401  Paddle 2.6 exports its own zlib, and crashes unless Python's came first.
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -169,6 +170,9 @@ class FusedModel(paddle.nn.Layer):
             paddle.Tensor(value=buffer, place=paddle.CPUPlace(), zero_copy=True, persistable=True)
             for buffer in packed.buffers
         ]
+        # A traced graph keeps its snapshot's name, and later weights may come to the same address.
+        first = packed.buffers[0]
+        weakref.finalize(first, _library.load().fg_engine_forget, first.ctypes.data).atexit = False
         snapshot = _Snapshot(weights, packed.spec_json(), uuid.uuid4().hex)
         if snapshot.spec_json != self._snapshot.spec_json:
             self._buffers.clear()

@@ -1,7 +1,6 @@
 // The C interface: handles, and the place where every exception stops.
 
 #include <algorithm>
-#include <list>
 
 #include "api/padded_batch.h"
 #include "common/error.h"
@@ -12,6 +11,7 @@
 #include "cpu/peak.h"
 #include "cpu/stored.h"
 #include "cpu/thread_pool.h"
+#include "engine/registry.h"
 #include "include/fast_generation.h"
 
 struct fg_engine {
@@ -97,37 +97,6 @@ std::shared_ptr<Engine> make_engine(const char* spec, const fg_weight* weights, 
                                   cpu::make_backend(cpu::choose_kernels(), thread_count(threads)));
 }
 
-// The engines of graphs, most recently used first. A graph's end cannot be seen from the op, so
-// they are only pushed out; one that is idle holds little and does not read its weights.
-class Registry {
- public:
-  std::shared_ptr<Engine> find(const std::string& key) {
-    const auto lock = lock_engines();
-    return promote(key);
-  }
-
-  std::shared_ptr<Engine> add(const std::string& key, std::shared_ptr<Engine> engine) {
-    const auto lock = lock_engines();
-    if (std::shared_ptr<Engine> earlier = promote(key)) return earlier;
-    entries_.emplace_front(key, engine);
-    if (entries_.size() > kCapacity) entries_.pop_back();
-    return engine;
-  }
-
- private:
-  static constexpr size_t kCapacity = 16;
-
-  std::shared_ptr<Engine> promote(const std::string& key) {
-    const auto found = std::find_if(entries_.begin(), entries_.end(),
-                                    [&](const auto& entry) { return entry.first == key; });
-    if (found == entries_.end()) return nullptr;
-    entries_.splice(entries_.begin(), entries_, found);
-    return found->second;
-  }
-
-  std::list<std::pair<std::string, std::shared_ptr<Engine>>> entries_;
-};
-
 Registry& registry = *new Registry;
 
 void write_hypotheses(std::string& out, const std::vector<Hypothesis>& hypotheses, size_t skip,
@@ -198,10 +167,15 @@ fg_status fg_engine_share(const char* snapshot, const char* spec_json, const fg_
     std::string key = text(snapshot, '\0', threads, spec_json);
     key.append(reinterpret_cast<const char*>(weights), weight_count * sizeof(fg_weight));
     std::shared_ptr<Engine> found = registry.find(key);
-    if (!found) found = registry.add(key, make_engine(spec_json, weights, weight_count, threads));
+    if (!found) {
+      found = make_engine(spec_json, weights, weight_count, threads);
+      found = registry.add(key, weights[0].data, found);
+    }
     *engine = new fg_engine{found};
   });
 }
+
+void fg_engine_forget(const void* first_weight) { registry.forget(first_weight); }
 
 fg_status fg_engine_info(fg_engine* handle, const char** json) {
   return guarded([&] {

@@ -55,6 +55,9 @@ fg_status fg_engine_create(const char* spec_json, const fg_weight* weights, int6
 fg_status fg_engine_share(const char* snapshot, const char* spec_json, const fg_weight* weights,
                           int64_t weight_count, int32_t threads, fg_engine** engine);
 
+// Drops the shared engines on these weights, with all that they derived from them.
+void fg_engine_forget(const void* first_weight);
+
 // JSON, valid until this thread's next call.
 fg_status fg_engine_info(fg_engine* engine, const char** json);
 

@@ -1,6 +1,7 @@
 """The op in graphs: `to_static`, saved models, predictors and `paddle.enable_static`."""
 
 import contextlib
+import gc
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +15,7 @@ from paddlenlp.transformers import GPTTokenizer
 from tokenizers import Tokenizer
 
 import fast_generation as fg
+from fast_generation import packing
 from tests.support import tiny_paddle as tiny
 from tests.support.tiny_paddle import BOS, EOS, PAD
 from tests.wrappers.harness import BEAM, GREEDY, KINDS, ROWS, inputs, native, pad, wrap, wrapper
@@ -108,6 +110,26 @@ def test_a_graph_follows_refresh():
     tiny.randomize(model, seed=1)
     graph.refresh()
     assert graph(ids, **GREEDY).tolist() == wrap("t5", model)(ids, **GREEDY).tolist() != old
+
+
+def test_a_graph_keeps_no_screen_of_old_weights_whose_memory_is_used_again(monkeypatch):
+    model, ids = tiny.build("gpt", vocab_size=2000), paddle.to_tensor(pad(ROWS))
+    memories = [np.zeros(1 << 22, np.uint8) for _ in range(2)]
+
+    def reuse(arena):
+        memories.reverse()
+        arena._free, arena._taken = memories[0], 0
+
+    monkeypatch.setattr(packing._Arena, "__init__", reuse)
+    graph = paddle.jit.to_static(wrap("gpt", model), full_graph=True)
+    for seed in (1, 2, 3):
+        tiny.randomize(model, seed=seed)
+        head = model.lm_head.weight
+        head.set_value(head * 10.0**seed)  # far past the bounds of an older screen
+        graph.refresh()
+        gc.collect()
+        first_tokens = [int(tiny.logits(model, row)[-1].argmax()) for row in ROWS]
+        assert graph(ids, **GREEDY)[0].tolist() == first_tokens
 
 
 def test_only_the_packed_weights_are_saved(tmp_path):
