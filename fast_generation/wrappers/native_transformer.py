@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import paddle
 from paddlenlp.transformers import InferTransformerModel, TransformerBeamSearchDecoder
 
 from fast_generation.paddle_op import Tensor
@@ -17,5 +18,6 @@ class _Decoder(TransformerBeamSearchDecoder):
 
 def native_transformer(*args: Any, **kwargs: Any) -> InferTransformerModel:
     model = InferTransformerModel(*args, **kwargs)
-    model.decode.__class__ = _Decoder
+    if not paddle.__version__.startswith("2."):  # there the original works, and `flatten` does not
+        model.decode.__class__ = _Decoder
     return model

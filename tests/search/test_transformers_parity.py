@@ -77,5 +77,6 @@ def test_tokens_and_scores(name):
             compared += 1
             assert ids == peer["ids"], options
             if peer["scores"]:
-                assert_scores_agree(result.hypotheses, peer["scores"], options)
+                same_lanes = generator.info["isa"] == "avx512"
+                assert_scores_agree(result.hypotheses, peer["scores"], options, same_lanes)
     assert compared > 4 * ties
