@@ -24,8 +24,11 @@ demo: build
 test: build
 	.venv/bin/python -m pytest
 
-test-full: build environments test-cpp test-versions
-	.venv/bin/python -m pytest -m full
+# The full tests mostly use one core, so the other suites run beside them and report afterwards.
+test-full: build environments
+	$(MAKE) test-cpp test-versions > build/other-suites.log 2>&1 & others=$$!; \
+	.venv/bin/python -m pytest -m full; full=$$?; \
+	wait $$others; others=$$?; cat build/other-suites.log; exit $$((full || others))
 
 test-versions: build .venv-nlp3/.ready .venv-paddle2/.ready
 	.venv-nlp3/bin/python -m pytest $(PADDLE_TESTS)
