@@ -29,6 +29,15 @@ class Matrix(ctypes.Structure):
     )
 
 
+class Placement(ctypes.Structure):
+    _fields_ = (
+        ("device", c_char_p),
+        ("threads", c_int32),
+        ("stream", c_void_p),
+        ("snapshot", c_char_p),
+    )
+
+
 class Ids(ctypes.Structure):
     _fields_ = (("data", c_void_p), ("size", c_int64))
 
@@ -58,10 +67,11 @@ _ARGUMENTS: dict[str, tuple[type, ...]] = {
     "fg_pack": (c_void_p, c_void_p),
     "fg_prefer_huge_pages": (c_void_p, c_int64),
     "fg_checksum": (c_void_p, c_int64, c_void_p),
-    "fg_engine_create": (c_char_p, c_void_p, c_int64, c_int32, c_void_p),
+    "fg_engine_open": (c_void_p, c_char_p, c_void_p, c_int64, c_void_p),
     "fg_engine_forget": (c_void_p,),
     "fg_engine_info": (c_void_p, c_void_p),
     "fg_engine_free": (c_void_p,),
+    "fg_list_gpus": (c_void_p,),
     "fg_measure_peak": (c_int32, c_void_p, c_void_p),
     "fg_submit": (c_void_p, c_char_p, c_void_p, c_int64, c_void_p),
     "fg_wait": (c_void_p, c_int32, c_int32, c_void_p),

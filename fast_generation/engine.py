@@ -148,20 +148,24 @@ class Job:
 
 class Engine:
     def __init__(
-        self, model: PackedModel, threads: int | None = None, draft: str | None = None
+        self,
+        model: PackedModel,
+        threads: int | None = None,
+        draft: str | None = None,
+        device: str = "cpu",
     ) -> None:
-        """`draft` is the default of the option of that name."""
+        """`draft` is the default of the option of that name. `device` is from `choose_device`."""
         self.model, self.draft = model, draft
         self._handle = ctypes.c_void_p()
         weights = (_library.Weight * len(model.buffers))(
             *(_library.Weight(buffer.ctypes.data, buffer.nbytes) for buffer in model.buffers)
         )
         _library.call(
-            "fg_engine_create",
+            "fg_engine_open",
+            ctypes.byref(_library.Placement(device.encode(), thread_count(threads))),
             model.spec_json().encode(),
             weights,
             len(weights),
-            thread_count(threads),
             ctypes.byref(self._handle),
         )
         weakref.finalize(self, _library.load().fg_engine_free, self._handle).atexit = False

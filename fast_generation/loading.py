@@ -9,6 +9,7 @@ from typing import Any
 from fast_generation import models, text
 from fast_generation.checkpoints import Checkpoint, open_checkpoint
 from fast_generation.defaults import read_defaults
+from fast_generation.devices import choose_device
 from fast_generation.engine import Engine, check_draft, thread_count
 from fast_generation.generator import Generator
 from fast_generation.packing import check_precision
@@ -31,19 +32,16 @@ def load(
     own. A model without one works on ids. `threads` defaults to every CPU the process may use.
     `draft` guesses tokens for the real weights to check: it changes the speed, never the text.
     """
-    if device not in ("auto", "cpu"):
-        on_gpu = str(device).startswith(("cuda", "gpu"))
-        cause = ", but this build has no CUDA back end" if on_gpu else ""
-        raise ValueError(f"device is {device!r}{cause}; it must be 'auto' or 'cpu'")
     check_precision(precision)
     check_draft(draft, precision)
+    device = choose_device(device, draft)
     thread_count(threads)  # all refused before a download, not after it
 
     checkpoint = open_checkpoint(source)
     words = _open_tokenizer(tokenizer, checkpoint)
     model = models.pack(checkpoint, precision)
     return Generator(
-        Engine(model, threads, draft),
+        Engine(model, threads, draft, device),
         Layout(model.spec, words, dialogue=checkpoint.family == "unified_transformer"),
         read_defaults(
             checkpoint.library, checkpoint.generation_config, model.spec.encoder is not None

@@ -19,7 +19,7 @@ _DRAFT = kinds.Kind(
 LOAD_ARGUMENTS = (
     Option("tokenizer", kinds.TEXT, "A folder or hub name, if the model has no tokenizer."),
     Option("precision", kinds.TEXT, "float32 (the default), bfloat16, float16, int8 or int4."),
-    Option("device", kinds.TEXT, "auto (the default) or cpu."),
+    Option("device", kinds.TEXT, "auto (the default), cpu, cuda or cuda:N."),
     Option("threads", kinds.INTEGER, "Default: every CPU that the process may use."),
     Option("draft", _DRAFT, "What guesses tokens: auto (the default), none, int8 or int4."),
 )

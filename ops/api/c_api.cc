@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
+#include "api/devices.h"
 #include "api/padded_batch.h"
 #include "common/error.h"
 #include "common/fields.h"
 #include "cpu/checksum.h"
-#include "cpu/cpu_backend.h"
 #include "cpu/memory.h"
 #include "cpu/peak.h"
 #include "cpu/stored.h"
@@ -91,12 +91,6 @@ int thread_count(int threads) {
   return threads > 0 ? threads : cpu::usable_cpus();
 }
 
-std::shared_ptr<Engine> make_engine(const char* spec, const fg_weight* weights, int64_t count,
-                                    int threads) {
-  return std::make_shared<Engine>(Json::parse(spec), std::vector(weights, weights + count),
-                                  cpu::make_backend(cpu::choose_kernels(), thread_count(threads)));
-}
-
 Registry& registry = *new Registry;
 
 void write_hypotheses(std::string& out, const std::vector<Hypothesis>& hypotheses, size_t skip,
@@ -155,24 +149,36 @@ fg_status fg_checksum(const fg_weight* weights, int64_t weight_count, uint64_t* 
   return guarded([&] { *sum = cpu::checksum(weights, weight_count); });
 }
 
+fg_status fg_engine_open(const fg_placement* placement, const char* spec_json,
+                         const fg_weight* weights, int64_t weight_count, fg_engine** engine) {
+  return guarded([&] {
+    const auto& [device, threads, stream, snapshot] = *placement;
+    std::string key;
+    std::shared_ptr<Engine> found;
+    if (snapshot) {
+      key = text(snapshot, '\0', device, '\0', threads, '\0', stream, spec_json);
+      key.append(reinterpret_cast<const char*>(weights), weight_count * sizeof(fg_weight));
+      found = registry.find(key);
+    }
+    if (!found) {
+      found = std::make_shared<Engine>(Json::parse(spec_json),
+                                       std::vector(weights, weights + weight_count),
+                                       open_backend(device, thread_count(threads), stream));
+      if (snapshot) found = registry.add(key, weights[0].data, found);
+    }
+    *engine = new fg_engine{found};
+  });
+}
+
 fg_status fg_engine_create(const char* spec_json, const fg_weight* weights, int64_t weight_count,
                            int32_t threads, fg_engine** engine) {
-  return guarded(
-      [&] { *engine = new fg_engine{make_engine(spec_json, weights, weight_count, threads)}; });
+  return fg_engine_share(nullptr, spec_json, weights, weight_count, threads, engine);
 }
 
 fg_status fg_engine_share(const char* snapshot, const char* spec_json, const fg_weight* weights,
                           int64_t weight_count, int32_t threads, fg_engine** engine) {
-  return guarded([&] {
-    std::string key = text(snapshot, '\0', threads, spec_json);
-    key.append(reinterpret_cast<const char*>(weights), weight_count * sizeof(fg_weight));
-    std::shared_ptr<Engine> found = registry.find(key);
-    if (!found) {
-      found = make_engine(spec_json, weights, weight_count, threads);
-      found = registry.add(key, weights[0].data, found);
-    }
-    *engine = new fg_engine{found};
-  });
+  const fg_placement placement{"cpu", threads, nullptr, snapshot};
+  return fg_engine_open(&placement, spec_json, weights, weight_count, engine);
 }
 
 void fg_engine_forget(const void* first_weight) { registry.forget(first_weight); }
@@ -193,6 +199,10 @@ fg_status fg_engine_info(fg_engine* handle, const char** json) {
 }
 
 void fg_engine_free(fg_engine* engine) { delete engine; }
+
+fg_status fg_list_gpus(const char** json) {
+  return guarded([&] { *json = (last_reply = list_gpus()).c_str(); });
+}
 
 fg_status fg_measure_peak(int32_t threads, double* bytes_per_second, double* flops) {
   return guarded([&] {

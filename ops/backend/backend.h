@@ -149,10 +149,14 @@ class Backend {
   virtual void upload(const void* host, Device<std::byte> to, size_t bytes) = 0;
   virtual void download(const Rows& from, float* host) = 0;
 
+  // Whether convert() works. A device without it has neither drafts nor a screened head.
+  virtual bool converts() const { return false; }
   // Writes a matrix again in a narrower precision; nothing if a weight is out of its range.
   // `gain` may be null; it is the weight of the norm before a head.
-  virtual std::optional<RoundingBounds> convert(const Matrix& from, Device<float> gain,
-                                                const Matrix& to) = 0;
+  virtual std::optional<RoundingBounds> convert(const Matrix& /*from*/, Device<float> /*gain*/,
+                                                const Matrix& /*to*/) {
+    return {};
+  }
 
   // out[i] = scale * column ids[i] of the table
   virtual void embed(const Matrix& table, Device<int32_t> ids, float scale, const Rows& out) = 0;

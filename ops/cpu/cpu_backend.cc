@@ -53,6 +53,7 @@ class CpuBackend final : public Backend {
     }
   }
 
+  bool converts() const override { return true; }
   std::optional<RoundingBounds> convert(const Matrix& from, Device<float> gain,
                                         const Matrix& to) override {
     const Encoded result =

@@ -36,14 +36,14 @@ int64_t Derived::step_bytes(const Model& model, bool with_head) {
 }
 
 std::optional<Precision> Derived::automatic_draft(const Model& model) {
-  if (!model.decoder || is_integer(model.precision)) return {};
+  if (!model.decoder || !model.narrows || is_integer(model.precision)) return {};
   if (step_bytes(model, false) < kMinDraftedBytes) return {};
   return model.precision == Precision::kFloat32 ? Precision::kInt8 : Precision::kInt4;
 }
 
 const Screen* Derived::screen() {
   const Matrix& head = model_.head.output.matrix;
-  if (!screen_tried_ && !is_integer(model_.precision) &&
+  if (!screen_tried_ && model_.narrows && !is_integer(model_.precision) &&
       model_.vocabulary() >= kMinScreenedVocabulary) {
     screen_tried_ = true;
     const MatrixLayout layout(Precision::kInt8, head.layout.inputs, head.layout.outputs, true);

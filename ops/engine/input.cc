@@ -138,6 +138,10 @@ void check_task(const Model& model, const Options& options) {
   if (!encodes && model.encoder && options.start_token < 0) {
     refuse("decoder_start_token_id is not set, and the model has none; give it an id");
   }
+  if (options.draft && !model.narrows) {
+    refuse("draft is '", precision_names()[int(*options.draft)],
+           "', but only the CPU has drafts; use 'auto' or None");
+  }
   if (options.draft && 10 * block_bytes(*options.draft) > 3 * block_bytes(model.precision)) {
     refuse("draft is '", precision_names()[int(*options.draft)],
            "', which is over 30% of the model's ", precision_names()[int(model.precision)],

@@ -185,6 +185,7 @@ Model Model::load(const Json& spec, const std::vector<fg_weight>& weights, Backe
            "; upgrade fast_generation");
   }
   Model model;
+  model.narrows = backend.converts();
   for (const fg_weight& weight : weights) {
     if (weight.bytes < 0 || reinterpret_cast<uintptr_t>(weight.data) % sizeof(float)) {
       refuse("weight ", model.weights.size(), " is not an array of aligned floats");

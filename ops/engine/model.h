@@ -56,6 +56,7 @@ struct Model {
 
   Kind kind;
   Precision precision;
+  bool narrows;  // whether its device makes drafts and screens
   int hidden_size, embedding_size;
   std::optional<Stack> encoder, decoder;
   Head head;

@@ -47,11 +47,21 @@ fg_status fg_checksum(const fg_weight* weights, int64_t weight_count, uint64_t* 
 
 // ---- Engines ----
 
-// threads = 0 uses every CPU that the process may use.
+typedef struct {
+  const char* device;  // "cpu", or "cuda:" and a number; weights may lie on the host or there
+  int32_t threads;     // 0: every CPU that the process may use
+  void* stream;        // the cudaStream_t to run on; null: one of the engine's own
+  // Null, or a name for these weights. Callers with the same placement and weight addresses then
+  // share one engine.
+  const char* snapshot;
+} fg_placement;
+
+fg_status fg_engine_open(const fg_placement* placement, const char* spec_json,
+                         const fg_weight* weights, int64_t weight_count, fg_engine** engine);
+
+// fg_engine_open on the CPU, without and with a snapshot.
 fg_status fg_engine_create(const char* spec_json, const fg_weight* weights, int64_t weight_count,
                            int32_t threads, fg_engine** engine);
-
-// As fg_engine_create, but callers with the same snapshot and weight addresses share one engine.
 fg_status fg_engine_share(const char* snapshot, const char* spec_json, const fg_weight* weights,
                           int64_t weight_count, int32_t threads, fg_engine** engine);
 
@@ -62,6 +72,10 @@ void fg_engine_forget(const void* first_weight);
 fg_status fg_engine_info(fg_engine* engine, const char** json);
 
 void fg_engine_free(fg_engine* engine);
+
+// A JSON list that describes each GPU, valid until this thread's next call. Fails with the reason
+// if there is none.
+fg_status fg_list_gpus(const char** json);
 
 // How many bytes a second this many threads can read from memory, and their float32 operations.
 fg_status fg_measure_peak(int32_t threads, double* bytes_per_second, double* flops);

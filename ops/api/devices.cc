@@ -1,0 +1,54 @@
+#include "api/devices.h"
+
+#include <dlfcn.h>
+#include <unistd.h>
+
+#include <charconv>
+#include <cstdlib>
+
+#include "backend/plugin.h"
+#include "common/error.h"
+#include "cpu/cpu_backend.h"
+
+namespace fg {
+namespace {
+
+std::string cuda_library() {
+  if (const char* chosen = std::getenv("FAST_GENERATION_CUDA_LIBRARY")) return chosen;
+  Dl_info self;
+  dladdr(kPluginSymbol, &self);
+  const std::string engine = self.dli_fname;
+  const std::string path = engine.substr(0, engine.rfind('/') + 1) + "libfast_generation_cuda.so";
+  if (access(path.c_str(), F_OK) != 0) {
+    throw Error(FG_FAILED,
+                "this build of fast_generation has no CUDA back end; install it again with "
+                "FAST_GENERATION_CUDA=1 and nvcc on the PATH, or use the CPU");
+  }
+  return path;
+}
+
+const Plugin& cuda_plugin() {
+  void* library = dlopen(cuda_library().c_str(), RTLD_NOW | RTLD_NODELETE);
+  const void* plugin = library ? dlsym(library, kPluginSymbol) : nullptr;
+  if (!plugin) throw Error(FG_FAILED, text("the CUDA back end does not load: ", dlerror()));
+  return *static_cast<const Plugin*>(plugin);
+}
+
+}  // namespace
+
+std::unique_ptr<Backend> open_backend(const std::string& device, int threads, void* stream) {
+  if (device == "cpu") return cpu::make_backend(cpu::choose_kernels(), threads);
+  const std::string prefix = "cuda:";
+  if (device.rfind(prefix, 0) == 0) {
+    int gpu = -1;
+    const char* end = device.data() + device.size();
+    if (std::from_chars(device.data() + prefix.size(), end, gpu).ptr == end && gpu >= 0) {
+      return cuda_plugin().open(gpu, stream);
+    }
+  }
+  refuse("device is '", device, "'; it must be 'cpu', or 'cuda:' and a GPU's number");
+}
+
+std::string list_gpus() { return cuda_plugin().list_gpus(); }
+
+}  // namespace fg
