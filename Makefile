@@ -8,9 +8,16 @@ PINS := $(wildcard requirements/python$(shell $(PYTHON) -c \
 INSTALL := -m pip install --quiet --no-compile $(addprefix -c ,$(PINS))
 SITE = $$($(1)/bin/python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
 
-CPP_FILES = $(shell find ops benchmarks -name '*.cc' -o -name '*.h')
+CPP_FILES = $(shell find ops benchmarks -name '*.cc' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 PADDLE_TESTS = tests/accelerate tests/models tests/wrappers
 PADDLE2_TESTS = $(patsubst %,tests/wrappers/test_%.py,bad_input paddle_op static transformer)
+
+# The files of make/ add to these: what `test-full` runs beside pytest, and what it sets up first.
+FULL_SUITES = test-cpp test-versions
+ENVIRONMENTS = .venv/.ready .venv-peers/.ready .venv-nlp3/.ready .venv-paddle2/.ready
+
+.DEFAULT_GOAL = build
+-include make/*.mk
 
 .PHONY: build demo test test-full test-versions test-cpp test-older-x86 lint format benchmark environments clean
 .NOTPARALLEL:
@@ -26,7 +33,7 @@ test: build
 
 # The full tests mostly use one core, so the other suites run beside them and report afterwards.
 test-full: build environments
-	$(MAKE) test-cpp test-versions > build/other-suites.log 2>&1 & others=$$!; \
+	$(MAKE) $(FULL_SUITES) > build/other-suites.log 2>&1 & others=$$!; \
 	.venv/bin/python -m pytest -m full; full=$$?; \
 	wait $$others; others=$$?; cat build/other-suites.log; exit $$((full || others))
 
@@ -71,7 +78,7 @@ format: .venv/.ready
 benchmark: build .venv-peers/.ready
 	.venv/bin/python -m benchmarks run $(ARGS)
 
-environments: .venv/.ready .venv-peers/.ready .venv-nlp3/.ready .venv-paddle2/.ready
+environments: $(ENVIRONMENTS)
 
 .venv/.ready: pyproject.toml requirements/dev.txt $(PINS)
 	@echo "Setting up .venv and compiling the engine. This takes a few minutes, once."
