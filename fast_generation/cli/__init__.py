@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 import sys
 from collections.abc import Sequence
@@ -14,7 +15,10 @@ _INTERRUPTED, _BROKEN_PIPE = 130, 141  # 128 + the signal, as a shell reports th
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status. A failure is one line on stderr."""
     try:
-        parsed = flags.parse(sys.argv[1:] if arguments is None else arguments)
+        words = sys.argv[1:] if arguments is None else arguments
+        if (name := flags.command_name(words)) in flags.STANDALONE:
+            return int(importlib.import_module(f"fast_generation.cli.{name}").main(words[1:]))
+        parsed = flags.parse(words)
         from fast_generation.cli import commands  # --help need not wait for NumPy
 
         getattr(commands, parsed.command)(parsed)

@@ -34,23 +34,29 @@ class _Command:
     default_texts: str = "the lines of standard input"
 
 
-_GENERATION = tuple(option for option in OPTIONS.values() if option.kind.parse)
+GENERATION = tuple(option for option in OPTIONS.values() if option.kind.parse)
 _ON_TEXT = ("stop", "include_prompt_in_result", "return_end_token")  # they act after the engine
 _PRECISIONS = Option(
     "precision", kinds.TEXTS, "Those to compare with float32, such as int8,int4. Default: all."
 )
 _COMMANDS = {
-    "generate": _Command("Generate text from prompts.", _GENERATION),
+    "generate": _Command("Generate text from prompts.", GENERATION),
     "score": _Command(
         "Give the log-probability of texts, or of targets after them.",
         (OPTIONS["truncate"], OPTIONS["decoder_start_token_id"]),
     ),
     "bench": _Command(
         "Measure each precision's speed, memory and agreement with float32.",
-        tuple(option for option in _GENERATION if option.name not in _ON_TEXT),
+        tuple(option for option in GENERATION if option.name not in _ON_TEXT),
         tuple(_PRECISIONS if option.name == "precision" else option for option in LOAD_ARGUMENTS),
         "four built-in prompts",
     ),
+}
+# Each is run by `main(words)` of the module of its name, which reads its own flags.
+STANDALONE = {
+    "export": "Save a model as a folder for Paddle Inference, Paddle Serving or `load`.",
+    "serve": "Serve a model over HTTP, with OpenAI's API or with Paddle Serving.",
+    "doctor": "Check this installation and its devices.",
 }
 
 
@@ -58,7 +64,12 @@ class UsageError(ValueError):
     pass
 
 
-class _Parser(argparse.ArgumentParser):
+class Parser(argparse.ArgumentParser):
+    """Raises `UsageError` where argparse would exit, and takes no abbreviated flags."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings | {"allow_abbrev": False})
+
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message} (see {self.prog} --help)")
 
@@ -87,7 +98,7 @@ def _positive(word: str) -> int:
     return int(word)
 
 
-def _add(parser: _Parser, title: str, options: Iterable[Option]) -> None:
+def _add(parser: Parser, title: str, options: Iterable[Option]) -> None:
     group = parser.add_argument_group(title)
     for option in options:
         settings: dict[str, Any] = {"dest": option.name, "default": argparse.SUPPRESS}
@@ -115,13 +126,12 @@ def _mark_bare_switches(words: Sequence[str], options: Iterable[Option]) -> list
     return marked
 
 
-def _command_parser(name: str) -> _Parser:
-    parser = _Parser(
+def _command_parser(name: str) -> Parser:
+    parser = Parser(
         prog=f"fast-generation {name}",
         usage="%(prog)s MODEL [TEXT]... [flags]",
         description=_COMMANDS[name].summary,
         epilog="A switch such as --do-sample is turned off by --no-do-sample or --do-sample false.",
-        allow_abbrev=False,
     )
     parser.add_argument("model", metavar="MODEL", help="A hub name or a checkpoint's folder.")
     parser.add_argument(
@@ -146,8 +156,6 @@ def _command_parser(name: str) -> _Parser:
         count: dict[str, Any] = {"type": _positive, "metavar": "N"}
         parser.add_argument("--batch-size", default=1, help="Texts at once (default: 1).", **count)
         parser.add_argument("--rounds", default=3, help="Timed rounds (default: 3).", **count)
-    _add(parser, "loading", _COMMANDS[name].loading)
-    _add(parser, "options (default: the checkpoint's own)", _COMMANDS[name].options)
     return parser
 
 
@@ -157,33 +165,55 @@ class _Version(argparse.Action):
         parser.exit()
 
 
-def parse(words: Sequence[str]) -> argparse.Namespace:
-    """`.load` and `.options` of the result hold the keywords for `load` and for the command."""
-    top = _Parser(prog="fast-generation", description="Fast, exact text generation.")
+def command_name(words: Sequence[str]) -> str:
+    top = Parser(prog="fast-generation", description="Fast, exact text generation.")
     top.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = top.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for name, command in _COMMANDS.items():
-        commands.add_parser(name, help=command.summary)
-    name = top.parse_args(words[:1]).command
+    for name, summary in ({n: c.summary for n, c in _COMMANDS.items()} | STANDALONE).items():
+        commands.add_parser(name, help=summary)
+    return str(top.parse_args(words[:1]).command)
 
-    # A parser of its own, because a subparser cannot take texts between its flags.
-    parser, options = _command_parser(name), _COMMANDS[name].options
-    own = _mark_bare_switches(words[1:], options)
-    end = own.index("--") if "--" in own else len(own)
-    parsed, unknown = parser.parse_known_intermixed_args(own[:end])
+
+def parse_with(
+    parser: Parser,
+    words: Sequence[str],
+    *,
+    loading: Sequence[Option] = LOAD_ARGUMENTS,
+    options: Sequence[Option] = GENERATION,
+) -> argparse.Namespace:
+    """Adds a flag for each of `loading` and `options`, and parses the words after the command.
+
+    `.load` and `.options` of the result hold the keywords of those flags that were given.
+    """
+    _add(parser, "loading", loading)
+    _add(parser, "options (default: the checkpoint's own)", options)
+    parsed, unknown = parser.parse_known_intermixed_args(_mark_bare_switches(words, options))
     if unknown:
-        flag = unknown[0].partition("=")[0]
-        if any(flag in _flags(option) for option in _GENERATION):
-            parser.error(f"{flag} does not apply to {name}")
-        known = [flag for option in (*LOAD_ARGUMENTS, *options) for flag in _flags(option)]
-        close = difflib.get_close_matches(flag, known, n=1)
-        parser.error(
-            f"unknown flag {unknown[0]}" + (f"; did you mean {close[0]}?" if close else "")
-        )
-    parsed.command, parsed.texts = name, [*parsed.texts, *own[end + 1 :]]
+        parser.error(_why_unknown(unknown[0], parser))
     values = vars(parsed)
-    parsed.load = {o.name: values[o.name] for o in LOAD_ARGUMENTS if o.name in values}
-    if name == "bench" and "precision" in values:
-        parsed.load["precision"] = ",".join(values["precision"]).split(",")
+    parsed.load = {o.name: values[o.name] for o in loading if o.name in values}
     parsed.options = {o.name: values[o.name] for o in options if o.name in values}
+    return parsed
+
+
+def _why_unknown(word: str, parser: Parser) -> str:
+    flag = word.partition("=")[0]
+    if not flag.startswith("-"):
+        return f"unexpected argument {word}"
+    if any(flag in _flags(option) for option in (*LOAD_ARGUMENTS, *GENERATION)):
+        return f"{flag} does not apply to {parser.prog.split()[-1]}"
+    close = difflib.get_close_matches(flag, list(parser._option_string_actions), n=1)
+    return f"unknown flag {word}" + (f"; did you mean {close[0]}?" if close else "")
+
+
+def parse(words: Sequence[str]) -> argparse.Namespace:
+    """The command line of `generate`, `score` or `bench`, from the command's name on."""
+    name = command_name(words)
+    end = words.index("--") if "--" in words else len(words)
+    # A parser of its own, because a subparser cannot take texts between its flags.
+    command, parser = _COMMANDS[name], _command_parser(name)
+    parsed = parse_with(parser, words[1:end], loading=command.loading, options=command.options)
+    parsed.command, parsed.texts = name, [*parsed.texts, *words[end + 1 :]]
+    if name == "bench" and "precision" in parsed.load:
+        parsed.load["precision"] = ",".join(parsed.load["precision"]).split(",")
     return parsed
