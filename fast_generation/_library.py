@@ -75,6 +75,7 @@ _ARGUMENTS: dict[str, tuple[type, ...]] = {
     "fg_measure_peak": (c_int32, c_void_p, c_void_p),
     "fg_submit": (c_void_p, c_char_p, c_void_p, c_int64, c_void_p),
     "fg_wait": (c_void_p, c_int32, c_int32, c_void_p),
+    "fg_step": (c_void_p,),
     "fg_read": (c_void_p, c_int64, c_int64, c_void_p),
     "fg_take_values": (c_void_p, c_int64, c_void_p, c_int64),
     "fg_cancel": (c_void_p, c_int64),

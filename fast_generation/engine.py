@@ -6,8 +6,8 @@ import ctypes
 import json
 import weakref
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,6 +37,14 @@ class Input:
     bidirectional: int | None = None
 
 
+class TopLogProbs(NamedTuple):
+    """The model's own view of one new token, before any penalty, ban or temperature."""
+
+    chosen: float
+    best: list[tuple[int, float]]
+    """The likeliest ids with their log-probabilities, best first."""
+
+
 @dataclass(frozen=True)
 class Continuation:
     ids: list[int]
@@ -45,6 +53,8 @@ class Continuation:
     """None while it grows, and for the beams that were still alive when the search stopped."""
     log_probs: list[float]
     """One per id with `return_scores`, outside beam search; else empty."""
+    top_log_probs: list[TopLogProbs] = field(default_factory=list)
+    """One per id with the option `top_log_probs`; else empty."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +64,11 @@ class Output:
     """Beams appear at the end, best first. Samples grow step by step, in the order of drawing."""
     alive: list[Continuation]
     value_count: int
+
+
+def _continuation(top_log_probs: list[list[Any]], **fields: Any) -> Continuation:
+    tops = [TopLogProbs(chosen, [*map(tuple, best)]) for chosen, *best in top_log_probs]
+    return Continuation(**fields, top_log_probs=tops)
 
 
 def _fits_int32(name: str, value: int) -> int:
@@ -132,7 +147,7 @@ class Job:
         _library.call("fg_read", self._handle, index, skip, ctypes.byref(text))
         state = json.loads(text.value or b"")
         for name in ("hypotheses", "alive"):
-            state[name] = [Continuation(**fields) for fields in state[name]]
+            state[name] = [_continuation(**fields) for fields in state[name]]
         return Output(**state)
 
     def take_values(self, index: int) -> NDArray[np.float32]:
@@ -190,6 +205,10 @@ class Engine:
         encoded = json.dumps({"draft": self.draft, **options}).encode()
         _library.call("fg_submit", self._handle, encoded, rows, len(rows), ctypes.byref(handle))
         return Job(self, handle, len(rows))
+
+    def step(self) -> None:
+        """Runs one step for all jobs, or sleeps through another thread's; at once if idle."""
+        _library.call("fg_step", self._handle)
 
     def run(self, inputs: Sequence[Input], options: Mapping[str, object]) -> list[Output]:
         with self.submit(inputs, options) as job:

@@ -93,6 +93,17 @@ int thread_count(int threads) {
 
 Registry& registry = *new Registry;
 
+void write_top(std::string& out, const TopLogProbs& top) {
+  out += '[';
+  write_json(out, top.chosen);
+  for (const Candidate& candidate : top.best) {
+    out += ",[" + std::to_string(candidate.token) + ',';
+    write_json(out, candidate.log_prob);
+    out += ']';
+  }
+  out += ']';
+}
+
 void write_hypotheses(std::string& out, const std::vector<Hypothesis>& hypotheses, size_t skip,
                       bool scored) {
   static constexpr const char* kReasons[] = {"null", "\"stop\"", "\"length\""};
@@ -106,6 +117,11 @@ void write_hypotheses(std::string& out, const std::vector<Hypothesis>& hypothese
     for (size_t i = skip; i < hypothesis.log_probs.size(); ++i) {
       if (i > skip) out += ',';
       write_json(out, hypothesis.log_probs[i]);
+    }
+    out += "],\"top_log_probs\":[";
+    for (size_t i = skip; i < hypothesis.top_log_probs.size(); ++i) {
+      if (i > skip) out += ',';
+      write_top(out, hypothesis.top_log_probs[i]);
     }
     out += "],\"score\":";
     if (scored) {
@@ -227,6 +243,10 @@ fg_status fg_wait(fg_job* job, int32_t milliseconds, int32_t each_step, fg_progr
     *progress =
         open(job).engine->wait(job->job, std::chrono::milliseconds(milliseconds), each_step);
   });
+}
+
+fg_status fg_step(fg_engine* handle) {
+  return guarded([&] { open(handle).engine->step_once(); });
 }
 
 fg_status fg_read(fg_job* job, int64_t input, int64_t skip, const char** json) {

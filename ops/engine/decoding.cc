@@ -46,6 +46,7 @@ void Decoding::schedule(Batch& batch, PageSource& pages, int& prompt_budget) {
     prompt_budget -= count;
     schedule_prompt(batch, pages, count);
   }
+  if (options_.top_log_probs) ask_for_top_log_probs(batch);
   query_count_ = int(batch.queries.size()) - first_query_;
   attend_to_source(batch, first_token);
 }
@@ -86,6 +87,15 @@ void Decoding::ask_search(Batch& batch, int row, int token_index) const {
   Query& query = batch.ask(token_index);
   query.masked = model_.head.masked;
   search_->ask(row, query);
+}
+
+// A second question about each row, without the search's edits.
+void Decoding::ask_for_top_log_probs(Batch& batch) const {
+  for (int i = first_query_, end = int(batch.asked.size()); i < end; ++i) {
+    Query& query = batch.ask(batch.asked[i]);
+    query.count = std::clamp(*options_.top_log_probs, 1, model_.vocabulary());
+    query.want_log_probs = true;
+  }
 }
 
 void Decoding::ask_about_target(Batch& batch, int position, int token_index) {
@@ -164,7 +174,7 @@ void Decoding::take_answer(const Query* answers, int count) {
     if (answer->not_finite) {
       refuse("the model's logits are NaN or infinite; check its weights and its inputs");
     }
-    if (answer->mode == Query::Mode::kTarget) values_.push_back(answer->candidates[0].log_prob);
+    if (options_.task == Task::kScore) values_.push_back(answer->candidates[0].log_prob);
   }
   if (search_) search_->advance(answers);
 }

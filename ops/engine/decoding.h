@@ -68,6 +68,7 @@ class Decoding {
   int settled() const;
   void take_answer(const Query* answers, int count);
   void ask_search(Batch& batch, int row, int token_index) const;
+  void ask_for_top_log_probs(Batch& batch) const;
   void ask_about_target(Batch& batch, int position, int token_index);
 
   const Model& model_;

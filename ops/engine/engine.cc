@@ -71,6 +71,7 @@ void Engine::step(std::unique_lock<std::mutex>& lock) {
   lock.lock();
   --shared.steps_running;
   stepping_ = false;
+  ++steps_;
   // Sleepers are woken only with a reason, since each takes a CPU from the next step.
   if (stepper_.publish() || step_watchers_ > 0 || shared.forks_waiting > 0) {
     shared.changed.notify_all();
@@ -95,6 +96,21 @@ fg_progress Engine::wait(const Job& job, std::chrono::milliseconds patience, boo
   if (!stepping_) shared.changed.notify_all();  // another waiter takes over the loop
   state.steps_seen = state.steps;
   return {state.unfinished, state.steps};
+}
+
+void Engine::step_once() {
+  auto lock = lock_engines();
+  for (const int64_t before = steps_; steps_ == before;) {
+    if (!stepping_ && waiting_.empty() && stepper_.idle()) break;
+    if (stepping_ || shared.forks_waiting > 0) {
+      ++step_watchers_;
+      shared.changed.wait(lock);
+      --step_watchers_;
+    } else {
+      step(lock);
+    }
+  }
+  if (!stepping_) shared.changed.notify_all();
 }
 
 void Engine::cancel(const std::shared_ptr<Request>* requests, size_t count) {

@@ -34,6 +34,8 @@ class Engine {
 
   fg_progress wait(const Job& job, std::chrono::milliseconds patience, bool each_step);
 
+  void step_once();
+
   void cancel(const std::shared_ptr<Request>* requests, size_t count);
 
  private:
@@ -45,6 +47,7 @@ class Engine {
   RequestQueue waiting_;
   bool stepping_ = false;
   int step_watchers_ = 0;
+  int64_t steps_ = 0;
 };
 
 }  // namespace fg

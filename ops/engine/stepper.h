@@ -18,11 +18,12 @@ class Stepper {
  public:
   Stepper(const Model& model, Backend& backend);
 
-  // These three touch what callers see, and need the engines' lock.
+  // These touch what callers see, and need the engines' lock.
   void admit(RequestQueue& waiting);
   // Returns whether a request has ended.
   bool publish();
   void drop_done();
+  bool idle() const { return live_.empty(); }
 
   // Encodes the newly admitted, then runs the decoder once. Errors go to the requests.
   void step();

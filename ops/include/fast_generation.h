@@ -111,6 +111,10 @@ typedef struct {
 // the job has advanced. If another thread is running the loop, this one sleeps instead.
 fg_status fg_wait(fg_job* job, int32_t milliseconds, int32_t each_step, fg_progress* progress);
 
+// Runs one step for all of the engine's jobs, or sleeps through another thread's. Returns at once
+// if there is no work.
+fg_status fg_step(fg_engine* engine);
+
 // One input's state as JSON, valid until this thread's next call; fails with that input's error.
 // The first `skip` ids and log-probabilities of each hypothesis are left out.
 fg_status fg_read(fg_job* job, int64_t input, int64_t skip, const char** json);

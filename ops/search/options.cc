@@ -63,6 +63,12 @@ void read_sampling(Fields& fields, Options& options) {
   options.num_return_sequences = fields.integer("num_return_sequences", 1, kMaxSequences, 1);
   options.return_scores = fields.flag("return_scores");
   options.log_probs = fields.flag("log_probs");
+  if (fields.find("top_log_probs")) {
+    options.top_log_probs = fields.integer("top_log_probs", 0, kMaxTopLogProbs);
+    if (options.task != Task::kGreedy && options.task != Task::kSample) {
+      refuse("top_log_probs applies only to greedy search and sampling; leave it out");
+    }
+  }
   options.score_rule = ScoreRule(fields.choice("score_rule", {"sum", "paddlenlp"}, 0));
   options.min_alternative_probability =
       float(fields.real("min_alternative_expansion_prob", 0, 1, 0));

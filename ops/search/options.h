@@ -18,6 +18,7 @@ using Tokens = std::vector<int32_t>;
 constexpr int kMaxLength = 1 << 20;
 constexpr int kMaxBeams = 256;
 constexpr int kMaxSequences = 1024;
+constexpr int kMaxTopLogProbs = 20;
 
 enum class Task { kGreedy, kSample, kBeam, kAlternatives, kScore, kForward, kEncode };
 enum class EarlyStopping { kOff, kOn, kNever };
@@ -55,6 +56,7 @@ struct Options {
   bool top_p_of_whole_mass;
   int num_return_sequences;
   bool return_scores, log_probs;
+  std::optional<int> top_log_probs;
   ScoreRule score_rule;
   float min_alternative_probability;
 

@@ -17,7 +17,7 @@ class Sampler final : public Search {
 
   int lookahead() const override {
     const int chosen = constraints_.max_new_tokens - (options().forced_last >= 0);
-    return rows_.size() == 1 ? chosen - length_ - 1 : 0;
+    return rows_.size() == 1 && !options().top_log_probs ? chosen - length_ - 1 : 0;
   }
 
   void ask_after(const Tokens& generated, Query& query) const override {
@@ -34,6 +34,7 @@ class Sampler final : public Search {
       Hypothesis& copy = results.hypotheses[i];
       catch_up(copy.tokens, sequence.tokens);
       catch_up(copy.log_probs, sequence.log_probs);
+      catch_up(copy.top_log_probs, sequence.top_log_probs);
       copy.finish = sequence.finish;
       copy.score = sequence.score;
       if (options().score_rule == ScoreRule::kPaddleNlp && !sequence.tokens.empty()) {
@@ -45,6 +46,12 @@ class Sampler final : public Search {
  private:
   void ask(int sequence, const Tokens& generated, Query& query) const {
     const Options& options = this->options();
+    if (const int32_t forced = constraints_.forced(int(generated.size())); forced >= 0) {
+      query.mode = Query::Mode::kTarget;
+      query.target = forced;
+      query.masked.clear();
+      return;
+    }
     constraints_.edit(generated, query);
     query.want_log_probs = options.return_scores && !scores_logits();
     if (options.task != Task::kSample) return;
@@ -78,6 +85,21 @@ class Sampler final : public Search {
     if (sequence.finish == Finish::kNone) keep(index, parent);
   }
 
+  TopLogProbs top_log_probs(const Query& answer, const Query& unedited) const {
+    const Candidate &choice = answer.candidates[0], &first = unedited.candidates[0];
+    const auto& penalised = answer.penalised;
+    float logit = choice.logit;
+    if (std::binary_search(penalised.begin(), penalised.end(), choice.token)) {
+      logit = logit < 0 ? logit / answer.penalty : logit * answer.penalty;
+    }
+    TopLogProbs top{logit - first.logit + first.log_prob, unedited.candidates};
+    for (const Candidate& candidate : top.best) {
+      if (candidate.token == choice.token) top.chosen = candidate.log_prob;  // to the last bit
+    }
+    top.best.resize(std::min<size_t>(top.best.size(), *options().top_log_probs));
+    return top;
+  }
+
   void extend(const Query* answers, bool /*forced*/) override {
     std::vector<int> before;
     before.swap(live_);
@@ -85,7 +107,13 @@ class Sampler final : public Search {
     for (int row = 0; row < int(before.size()); ++row) {
       const std::vector<Candidate>& choices = answers[row].candidates;
       if (choices.empty()) refuse_dead_end();
-      append(before[row], row, choices[0]);
+      if (options().top_log_probs) {
+        const Query& unedited = answers[before.size() + row];
+        if (unedited.candidates.empty()) refuse_dead_end();
+        sequences_[before[row]].top_log_probs.push_back(top_log_probs(answers[row], unedited));
+      }
+      const bool forced = answers[row].mode == Query::Mode::kTarget;
+      append(before[row], row, forced ? Candidate{choices[0].token, 0, 0, 0} : choices[0]);
     }
   }
 

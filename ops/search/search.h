@@ -11,11 +11,18 @@ namespace fg {
 
 enum class Finish { kNone, kStop, kLength };
 
+// The model's own view of one new token, before any penalty, ban or temperature.
+struct TopLogProbs {
+  float chosen;
+  std::vector<Candidate> best;
+};
+
 struct Hypothesis {
   Tokens tokens;
   float score = 0;
   Finish finish = Finish::kNone;
   std::vector<float> log_probs = {};
+  std::vector<TopLogProbs> top_log_probs = {};
 };
 
 struct Results {
@@ -43,7 +50,8 @@ class Search {
   // tokens. `generated` is its new tokens and those.
   virtual int lookahead() const { return 0; }
   virtual void ask_after(const Tokens& /*generated*/, Query& /*query*/) const {}
-  // Takes one answered query per row. Throws if no token is left to choose.
+  // Takes one answered query per row, and with top_log_probs then one per row about its unedited
+  // logits. Throws if no token is left to choose.
   void advance(const Query* answers);
 
   // Brings an earlier copy of the results up to date.

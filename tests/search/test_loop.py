@@ -150,3 +150,40 @@ def test_forward_and_score(name):
         with engine.submit([Input(tokens, prefix=target)], engine_options(engine, options)) as job:
             job.wait()
             np.testing.assert_allclose(job.take_values(0), expected.ravel(), atol=1e-4)
+
+
+def test_step_moves_every_job():
+    engine, inputs = new_engine(), random_inputs(2)
+    engine.step()
+    assert engine.info()["passes"] == 0
+    with engine.submit(inputs[:1], GREEDY) as first, engine.submit(inputs[1:], GREEDY) as second:
+        for _ in range(3):
+            engine.step()
+        grown = [job.read(0).hypotheses[0].ids for job in (first, second)]
+    assert grown == [output.hypotheses[0].ids[:3] for output in run(engine, inputs, **GREEDY)]
+
+
+@pytest.mark.parametrize("count", [0, 3, 20])
+@pytest.mark.parametrize("name", ["decoder", "relative"])
+@pytest.mark.parametrize(
+    "search",
+    [
+        {"task": "greedy", "repetition_penalty": 3, "no_repeat_ngram_size": 1, "draft": "int8"},
+        {"task": "sample", "temperature": 2, "repetition_penalty": 1.5, "num_return_sequences": 3},
+    ],
+    ids=["greedy", "sample"],
+)
+def test_top_log_probs_are_the_models_own(name, search, count):
+    model, engine, item = tiny_model(name), new_engine(name), Input([9, 2, 30], prefix=[7, 8])
+    options = search | {"max_new_tokens": 12, "forced_eos_token_id": 5, "return_scores": True}
+    (plain,) = run(engine, [item], **options)
+    (output,) = run(engine, [item], **options, top_log_probs=count)
+    assert [replace(state, top_log_probs=[]) for state in output.hypotheses] == plain.hypotheses
+    problem = model.problem(item.tokens)
+    for state in output.hypotheses:
+        for step, (token, top) in enumerate(zip(state.ids, state.top_log_probs, strict=True)):
+            expected = log_softmax(problem["next_logits"]([*problem["prompt"], *state.ids[:step]]))
+            best = np.argsort(-expected)[:count]
+            assert top.chosen == pytest.approx(expected[token], abs=1e-4)
+            assert [token for token, _ in top.best] == list(best)
+            assert [value for _, value in top.best] == pytest.approx(expected[best], abs=1e-4)
