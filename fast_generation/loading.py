@@ -2,82 +2,70 @@
 
 from __future__ import annotations
 
-import os
-from pathlib import Path
 from typing import Any
 
-from fast_generation import models, text
-from fast_generation.checkpoints import Checkpoint, open_checkpoint
-from fast_generation.defaults import read_defaults
+from fast_generation import models
+from fast_generation.checkpoints import open_checkpoint
+from fast_generation.defaults import Defaults, read_defaults
 from fast_generation.devices import choose_device
 from fast_generation.engine import Engine, check_draft, thread_count
+from fast_generation.exports import is_export, read_export
 from fast_generation.generator import Generator
 from fast_generation.packing import check_precision
 from fast_generation.prompts import Layout
+from fast_generation.spec import PackedModel
+from fast_generation.tokenizer_sources import ModelFacts, checkpoint_tokenizer
+
+
+class _Unchosen(str):
+    """A precision that the user did not pass, so that an export's own holds."""
+
+
+FLOAT32_UNLESS_EXPORTED = _Unchosen("float32")
 
 
 def load(
     source: Any,
     *,
     tokenizer: Any = None,
-    precision: str = "float32",
+    precision: str = FLOAT32_UNLESS_EXPORTED,
     device: str = "auto",
     threads: int | None = None,
     draft: str | None = "auto",
 ) -> Generator:
     """Packs a model for the engine.
 
-    `source` is a Hugging Face Hub name, a Hugging Face or PaddleNLP folder, or a PaddleNLP model.
-    `tokenizer` is a folder, a hub name or a PaddleNLP tokenizer, and defaults to the checkpoint's
-    own. A model without one works on ids. `threads` defaults to every CPU the process may use.
-    `draft` guesses tokens for the real weights to check: it changes the speed, never the text.
+    `source` is a Hugging Face Hub name, a Hugging Face or PaddleNLP folder, a PaddleNLP model, or
+    an export's folder, which keeps the precision and the default options that it was made with.
+    `tokenizer` is a folder, a hub name, a PaddleNLP tokenizer or the translation Transformer's
+    vocabulary, and defaults to the source's own. A model without one works on ids. `threads`
+    defaults to every CPU the process may use. `draft` guesses tokens for the real weights to check:
+    it changes the speed, never the text.
     """
     check_precision(precision)
     check_draft(draft, precision)
     device = choose_device(device, draft)
     thread_count(threads)  # all refused before a download, not after it
 
+    model, layout, defaults, _ = open_source(source, tokenizer, precision)
+    engine = Engine(model, threads, check_draft(draft, model.precision), device)
+    return Generator(engine, layout, defaults)
+
+
+def open_source(
+    source: Any, tokenizer: Any, precision: str
+) -> tuple[PackedModel, Layout, Defaults, ModelFacts]:
+    if is_export(source):
+        export = read_export(source, tokenizer)
+        if not isinstance(precision, _Unchosen) and precision != export.model.precision:
+            raise ValueError(
+                f"precision is {precision!r}, but the export in {export.folder} holds its weights "
+                f"in {export.model.precision}; leave it out, or export the original model again"
+            )
+        return export.model, export.layout, export.defaults, export.facts
     checkpoint = open_checkpoint(source)
-    words = _open_tokenizer(tokenizer, checkpoint)
-    model = models.pack(checkpoint, precision)
-    return Generator(
-        Engine(model, threads, draft, device),
-        Layout(model.spec, words, dialogue=checkpoint.family == "unified_transformer"),
-        read_defaults(
-            checkpoint.library, checkpoint.generation_config, model.spec.encoder is not None
-        ),
-    )
-
-
-def _open_tokenizer(source: Any, checkpoint: Checkpoint) -> text.Tokenizer | None:
-    library, family = checkpoint.library, checkpoint.family
-    if source is None:
-        own = checkpoint.folder
-        return text.read_tokenizer(own, library, family) if own else None
-    if not isinstance(source, str | os.PathLike):
-        return text.adopt_tokenizer(source, family)
-    if not (source and (folder := Path(source).expanduser()).is_dir()):
-        folder, library = _download_tokenizer(os.fspath(source)), "transformers"
-    if (tokenizer := text.read_tokenizer(folder, library, family)) is None:
-        raise ValueError(
-            f"tokenizer is {os.fspath(source)!r}, which holds none; "
-            f"it needs one of {', '.join(text.VOCABULARIES)}"
-        )
-    return tokenizer
-
-
-def _download_tokenizer(name: str) -> Path:
-    import huggingface_hub as hub
-    from huggingface_hub import errors
-
-    try:
-        return Path(hub.snapshot_download(name, allow_patterns=list(text.FILES)))
-    except (
-        errors.HFValidationError,
-        errors.RepositoryNotFoundError,
-        errors.LocalEntryNotFoundError,
-    ) as error:
-        raise ValueError(
-            f"tokenizer is {name!r}; it must be a folder, a Hugging Face Hub model that you can "
-            "reach, or a PaddleNLP tokenizer"
-        ) from error
+    words, facts = checkpoint_tokenizer(tokenizer, checkpoint), ModelFacts.of(checkpoint)
+    model = models.pack(checkpoint, str(precision))
+    has_encoder = model.spec.encoder is not None
+    defaults = read_defaults(checkpoint.library, checkpoint.generation_config, has_encoder)
+    return model, facts.layout(model.spec, words), defaults, facts

@@ -1,0 +1,44 @@
+"""`fast-generation export MODEL FOLDER`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import fast_generation
+from fast_generation.cli import flags
+
+_ON_TEXT = ("stop", "title", "position_style", "include_prompt_in_result", "return_end_token")
+
+
+def main(words: Sequence[str]) -> int:
+    parser = flags.Parser(
+        prog="fast-generation export",
+        usage="%(prog)s MODEL FOLDER [flags]",
+        description=flags.STANDALONE["export"],
+        epilog="The options are fixed in the graph, and are the defaults of whoever loads FOLDER.",
+    )
+    parser.add_argument("model", metavar="MODEL", help="A hub name, or a folder with a model.")
+    parser.add_argument("folder", metavar="FOLDER", help="New, empty, or an export to replace.")
+    parser.add_argument(
+        "--inputs",
+        metavar="NAMES",
+        type=lambda word: word.split(","),
+        default=[],
+        help="Further inputs of the graph, such as seq_len,seed.",
+    )
+    parsed = flags.parse_with(
+        parser,
+        words,
+        loading=[option for option in flags.LOAD_ARGUMENTS if option.name != "device"],
+        options=[option for option in flags.GENERATION if option.name not in _ON_TEXT],
+    )
+    try:
+        export_model = fast_generation.export_model
+    except ModuleNotFoundError as error:
+        raise RuntimeError(error) from None
+    folder = export_model(
+        parsed.model, parsed.folder, inputs=parsed.inputs, **parsed.load, **parsed.options
+    )
+    size = sum(path.stat().st_size for path in folder.iterdir() if path.is_file())
+    print(f"Exported {parsed.model} to {parsed.folder} ({size / 1e6:.1f} MB)")
+    return 0

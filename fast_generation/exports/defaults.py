@@ -1,0 +1,70 @@
+"""Options that were chosen once, as the defaults of every later call."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from fast_generation import _kinds as kinds
+from fast_generation.defaults import Defaults
+from fast_generation.options import OPTIONS, by_name
+from fast_generation.prompts import Layout
+from fast_generation.request import Request
+
+_STRATEGIES = {"greedy": "greedy_search", "sample": "sampling", "beam": "beam_search"}
+
+
+@dataclass(frozen=True)
+class ChosenDefaults(Defaults):
+    """Someone settled on this search and length, which a checkpoint may leave open."""
+
+
+def choose_defaults(layout: Layout, own: Defaults, keywords: Mapping[str, Any]) -> ChosenDefaults:
+    """Defaults under which a call without options does what one with `keywords` does under `own`.
+
+    A value for each input, such as a list of seeds, is refused.
+    """
+    refuse_per_input(keywords)
+    request, given = Request(layout, own, [], keywords), by_name(keywords)
+    options = default_options(request.options | request.rest, own.options)
+    if layout.spec.encoder is None and "forced_bos_token_id" in given:
+        # As a default it would apply only after a prompt of one token.
+        options.setdefault("prefix", [options.pop("forced_bos_token_id")])
+    elif layout.spec.encoder is None and own.options.get("forced_bos_token_id") is not None:
+        options["forced_bos_token_id"] = own.options["forced_bos_token_id"]
+    return ChosenDefaults(
+        own.library,
+        options,
+        max_total=None if "max_new_tokens" in given else own.max_total,
+        min_total=None if "min_new_tokens" in given else own.min_total,
+        missing={name: value for name, value in own.missing.items() if name not in keywords},
+    )
+
+
+def default_options(resolved: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    """A resolved call's options under their public names, with `own` for the other searches."""
+    task = resolved["task"]
+    options = {
+        name: value
+        for name, value in own.items()
+        if OPTIONS[name].task not in (None, task) and value is not None
+    }
+    options |= {name: kinds.plain(value) for name, value in resolved.items() if name in OPTIONS}
+    if "invalid_slices" in options:
+        options["invalid_slices"] = [slice(*pair) for pair in options["invalid_slices"]]
+    if task == "alternatives":
+        options["return_alternatives"] = True
+        task = "beam" if "num_beams" in resolved else "greedy"
+    return options | {"decode_strategy": _STRATEGIES[task]}
+
+
+def refuse_per_input(keywords: Mapping[str, Any]) -> None:
+    for name in ("seed", "prefix", "title", "forced_bos_token_id"):
+        if not isinstance(value := kinds.plain(keywords.get(name)), list):
+            continue
+        if name != "prefix" or not all(isinstance(kinds.plain(item), int) for item in value):
+            raise ValueError(
+                f"{name} is {kinds.show(value)}, one for each input, but the inputs are not known "
+                "yet; give one for all of them"
+            )

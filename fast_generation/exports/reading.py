@@ -1,0 +1,153 @@
+"""Opens an export: its weights for the engine, and its tensors for a predictor."""
+
+from __future__ import annotations
+
+import mmap
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fast_generation.exports.defaults import ChosenDefaults
+from fast_generation.exports.manifest import MANIFEST, WEIGHTS, Manifest, damaged, verify
+from fast_generation.exports.pdiparams import Bytes, view_tensors
+from fast_generation.prompts import Layout, as_list
+from fast_generation.request import Request
+from fast_generation.spec import PackedModel, Spec, Stack
+from fast_generation.tokenizer_sources import ModelFacts, open_tokenizer, read_saved_tokenizer
+
+_FROM_ROW = {
+    "input_ids": "tokens",
+    "src_word": "tokens",
+    "token_type_ids": "types",
+    "position_ids": "positions",
+    "role_ids": "roles",
+}
+
+
+@dataclass(frozen=True)
+class Export:
+    folder: Path
+    manifest: Manifest
+    model: PackedModel
+    """Its buffers are a mapping of the weights' file, which all processes on a machine share."""
+    facts: ModelFacts
+    layout: Layout
+    defaults: ChosenDefaults
+
+    @property
+    def graph_file(self) -> Path:
+        return self.folder / str(self.manifest["graph"]["file"])
+
+    @property
+    def weights_file(self) -> Path:
+        return self.folder / WEIGHTS
+
+    def feed(self, inputs: Any) -> dict[str, NDArray[Any]]:
+        """The graph's inputs for texts, id lists or conversations, padded on the right.
+
+        Those that do not follow from them, such as `seed` or `prefix`, are the caller's to add.
+        """
+        request = Request(self.layout, self.defaults, as_list("inputs", inputs), {})
+        rows = [request.row(index) for index in range(len(request.inputs))]
+        lengths = np.array([len(row.tokens) for row in rows], np.int32)
+        real = np.arange(lengths.max(initial=0)) < lengths[:, None]
+        graph, feed = self.manifest["graph"], dict[str, NDArray[Any]]()
+        for name in graph["inputs"]:
+            if field := _FROM_ROW.get(name):
+                filler = graph["pad_token_id"] if field == "tokens" else 0
+                feed[name] = np.full(real.shape, filler or 0, np.int32)
+                for padded, row in zip(feed[name], rows):
+                    values = getattr(row, field) or range(len(row.tokens) * (field == "positions"))
+                    padded[: len(values)] = values
+            elif name == "seq_len":
+                feed[name] = lengths
+            elif name == "attention_mask" and self.model.spec.kind == "prefix_lm":
+                keys = np.arange(real.shape[1])
+                sees = (keys < lengths[:, None, None] - 1) | (keys == keys[:, None])
+                feed[name] = np.where(sees & real[:, None], 0, -1e9).astype(np.float32)[:, None]
+            elif name == "attention_mask":
+                feed[name] = real.astype(np.float32)
+        return feed
+
+    def sequences(self, ids: NDArray[np.int32]) -> list[list[list[int]]]:
+        """The graph's `ids` as each input's `num_return_sequences` lists, to their end tokens."""
+        options = self.defaults.options
+        count, ends = options.get("num_return_sequences", 1), options.get("eos_token_id", ())
+        ids = np.moveaxis(ids, self.manifest["graph"]["ids_axes"].index("time"), -1)
+        if ids.ndim == 2:
+            ids = ids.reshape(len(ids) // count, count, ids.shape[1])
+        return [[_until_end(one, ends) for one in slots[:count]] for slots in ids.tolist()]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self.layout.need_tokenizer("ids", ids).decode(ids)
+
+
+def _until_end(ids: list[int], ends: Sequence[int]) -> list[int]:
+    return ids[: next((index + 1 for index, token in enumerate(ids) if token in ends), None)]
+
+
+def read_export(folder: str | os.PathLike[str], tokenizer: Any = None) -> Export:
+    """Checks every file of an export and opens it. `tokenizer` replaces its own, as in `load`."""
+    path = Path(folder).expanduser()
+    if not path.is_dir():
+        raise ValueError(f"there is no folder {path}; `fast-generation export` makes one")
+    while True:  # an export that is replaced meanwhile would look damaged, or be mixed with another
+        before = path.stat()
+        try:
+            export = _read(path, tokenizer)
+        except (ValueError, OSError):
+            if os.path.samestat(before, path.stat()):
+                raise
+        else:
+            if os.path.samestat(before, path.stat()):
+                return export
+
+
+def _read(folder: Path, tokenizer: Any) -> Export:
+    manifest = verify(folder)
+    model, defaults = open_contents(manifest, _map(folder / WEIGHTS), folder)
+    saved = manifest["model"]
+    facts = ModelFacts(manifest["tokenizer"] or "paddlenlp", saved["family"], saved["token_ids"])
+    if tokenizer is not None:
+        words = open_tokenizer(tokenizer, facts)
+    else:
+        words = read_saved_tokenizer(folder, facts) if manifest["tokenizer"] else None
+    return Export(folder, manifest, model, facts, facts.layout(model.spec, words), defaults)
+
+
+def _map(path: Path) -> Bytes:
+    with path.open("rb") as file:
+        return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+
+
+def open_contents(
+    manifest: Manifest, weights: Bytes, folder: Path
+) -> tuple[PackedModel, ChosenDefaults]:
+    """The engine checks the spec's values, and each call the options'."""
+    saved = manifest["model"]
+    try:
+        buffers = view_tensors(weights, saved["tensor_bytes"])
+    except ValueError as error:
+        raise damaged(folder / WEIGHTS, str(error)) from None
+    try:
+        spec, defaults = spec_from(saved["spec"]), ChosenDefaults(**manifest["defaults"])
+        if "invalid_slices" in (options := defaults.options):
+            slices = [slice(*pair) for pair in options["invalid_slices"]]
+            defaults = ChosenDefaults(
+                **manifest["defaults"] | {"options": options | {"invalid_slices": slices}}
+            )
+    except (TypeError, KeyError) as error:
+        raise damaged(folder / MANIFEST, f"does not describe a model ({error})") from None
+    return PackedModel(spec, saved["precision"], buffers, saved["tensors"]), defaults
+
+
+def spec_from(fields: Mapping[str, Any]) -> Spec:
+    """The reverse of `dataclasses.asdict`."""
+    encoder = None if fields["encoder"] is None else Stack(**fields["encoder"])
+    nested: dict[str, Any] = {"encoder": encoder, "decoder": Stack(**fields["decoder"])}
+    return Spec(**{**fields, **nested, "masked_tokens": tuple(fields["masked_tokens"])})
