@@ -46,18 +46,19 @@ def replacing(folder: Path) -> Iterator[Path]:
     prefix = f".{folder.name[:40]}.exporting-"
     for abandoned in folder.parent.glob(f"{glob.escape(prefix)}*/lock"):
         _remove_unless_locked(abandoned)
-    with tempfile.TemporaryDirectory(prefix=prefix, dir=folder.parent) as work:
-        # The lock gets its name only once it is held.
-        with Path(work, "unlocked").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            Path(work, "unlocked").rename(Path(work, "lock"))
-            new = Path(work, "new")
-            new.mkdir()
-            yield new
-            for path in (*new.iterdir(), new):
-                _flush(path)
-            _publish(new, folder)
-            _flush(folder.parent)
+    with (
+        tempfile.TemporaryDirectory(prefix=prefix, dir=folder.parent) as work,
+        Path(work, "unlocked").open("w") as lock,
+    ):
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        Path(work, "unlocked").rename(Path(work, "lock"))  # others find it only once it is held
+        new = Path(work, "new")
+        new.mkdir()
+        yield new
+        for path in (*new.iterdir(), new):
+            _flush(path)
+        _publish(new, folder)
+        _flush(folder.parent)
 
 
 def _remove_unless_locked(lock: Path) -> None:
