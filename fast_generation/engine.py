@@ -186,7 +186,7 @@ class Engine:
         weakref.finalize(self, _library.load().fg_engine_free, self._handle).atexit = False
 
     def info(self) -> dict[str, Any]:
-        """`device`, `isa`, `threads`, `automatic_draft` and `cache_bytes` (in use).
+        """`device`, `isa`, `threads`, `automatic_draft`, `draft_lacks_memory`, `cache_bytes`.
 
         `passes` and `tokens_computed` count the work that the real weights have ever done.
         """
@@ -206,9 +206,14 @@ class Engine:
         _library.call("fg_submit", self._handle, encoded, rows, len(rows), ctypes.byref(handle))
         return Job(self, handle, len(rows))
 
-    def step(self) -> None:
-        """Runs one step for all jobs, or sleeps through another thread's; at once if idle."""
-        _library.call("fg_step", self._handle)
+    def step(self, until_news: bool = False) -> bool:
+        """Runs one step for all jobs, or sleeps through another thread's. Says if work is left.
+
+        With `until_news` it goes on, for up to 100 ms, until an input starts or ends.
+        """
+        busy = ctypes.c_int32()
+        _library.call("fg_step", self._handle, until_news, ctypes.byref(busy))
+        return bool(busy.value)
 
     def run(self, inputs: Sequence[Input], options: Mapping[str, object]) -> list[Output]:
         with self.submit(inputs, options) as job:
@@ -236,6 +241,11 @@ def check_draft(draft: str | None, precision: str) -> str | None:
             f"draft is {draft!r}; for a model in {precision} it must be {allowed} or None"
         )
     return draft
+
+
+def check_result_bytes(size: int) -> None:
+    """Refuses results that the free memory cannot hold."""
+    _library.call("fg_check_result_bytes", size)
 
 
 def checksum(regions: Sequence[tuple[int, int]]) -> int:

@@ -32,12 +32,13 @@ class Generator:
     def info(self) -> dict[str, Any]:
         """`device`, `isa` (instruction set), `precision`, `threads`, `draft`, `weight_bytes`."""
         state, model, draft = self._engine.info(), self._engine.model, self._engine.draft
+        draft = state["automatic_draft"] if draft == "auto" else draft
         return {
             "device": state["device"],
             "isa": state["isa"],
             "precision": model.precision,
             "threads": state["threads"],
-            "draft": state["automatic_draft"] if draft == "auto" else draft,
+            "draft": None if state["draft_lacks_memory"] else draft,
             "weight_bytes": model.weight_bytes,
         }
 

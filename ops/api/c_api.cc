@@ -1,16 +1,17 @@
 // The C interface: handles, and the place where every exception stops.
 
 #include <algorithm>
+#include <cstdio>
 
 #include "api/devices.h"
 #include "api/padded_batch.h"
 #include "common/error.h"
 #include "common/fields.h"
+#include "common/machine.h"
 #include "cpu/checksum.h"
 #include "cpu/memory.h"
 #include "cpu/peak.h"
 #include "cpu/stored.h"
-#include "cpu/thread_pool.h"
 #include "engine/registry.h"
 #include "include/fast_generation.h"
 
@@ -29,22 +30,22 @@ struct fg_job {
 namespace fg {
 namespace {
 
-thread_local std::string last_error, last_reply;
+constexpr char kOutOfMemory[] =
+    "out of memory; use shorter inputs, fewer beams or new tokens, or a narrower precision";
+
+// The error has fixed room, since it is also set when no memory is left.
+thread_local char last_error[2048];
+thread_local std::string last_reply;
 
 template <class Body>
 fg_status guarded(const Body& body) {
   try {
     body();
     return FG_OK;
-  } catch (const Error& error) {
-    last_error = error.what();
-    return error.status;
-  } catch (const std::bad_alloc&) {
-    last_error = "out of memory";
-    return FG_NO_MEMORY;
   } catch (const std::exception& error) {
-    last_error = error.what();
-    return FG_FAILED;
+    const bool bare = dynamic_cast<const std::bad_alloc*>(&error);
+    std::snprintf(last_error, sizeof last_error, "%s", bare ? kOutOfMemory : error.what());
+    return status_of(error);
   }
 }
 
@@ -85,10 +86,10 @@ MatrixLayout layout_of(const fg_matrix& matrix) {
 }
 
 int thread_count(int threads) {
-  if (threads < 0 || threads > cpu::kMaxThreads) {
-    refuse("threads is ", threads, "; it must be from 1 to ", cpu::kMaxThreads, ", or 0 for all");
+  if (threads < 0 || threads > kMaxThreads) {
+    refuse("threads is ", threads, "; it must be from 1 to ", kMaxThreads, ", or 0 for all");
   }
-  return threads > 0 ? threads : cpu::usable_cpus();
+  return threads > 0 ? threads : usable_cpus();
 }
 
 Registry& registry = *new Registry;
@@ -139,7 +140,7 @@ void write_hypotheses(std::string& out, const std::vector<Hypothesis>& hypothese
 
 using namespace fg;
 
-const char* fg_error(void) { return last_error.c_str(); }
+const char* fg_error(void) { return last_error; }
 
 fg_status fg_packed_bytes(const fg_matrix* matrix, int64_t* bytes) {
   return guarded([&] { *bytes = layout_of(*matrix).bytes; });
@@ -150,11 +151,11 @@ fg_status fg_pack(const fg_matrix* matrix, void* packed) {
     const MatrixLayout layout = layout_of(*matrix);
     const auto read = cpu::read_plain(layout, static_cast<const std::byte*>(matrix->data),
                                       matrix->input_stride, matrix->output_stride);
-    if (!cpu::encode(layout, read, matrix->gain, static_cast<std::byte*>(packed),
-                     cpu::usable_cpus())
+    if (!cpu::encode(layout, read, matrix->gain, static_cast<std::byte*>(packed), usable_cpus())
              .in_range) {
       refuse(matrix->name, " holds a weight that is NaN, infinite or too large for ",
-             matrix->precision, "; check the checkpoint, or use float32");
+             matrix->precision, "; check the checkpoint",
+             layout.precision == Precision::kFloat32 ? "" : ", or use float32");
     }
   });
 }
@@ -203,13 +204,15 @@ fg_status fg_engine_info(fg_engine* handle, const char** json) {
   return guarded([&] {
     const Engine& engine = *open(handle).engine;
     const Backend& backend = engine.backend();
-    const std::optional<Precision> draft = Derived::automatic_draft(engine.model());
-    last_reply =
-        text(R"({"device":")", backend.device(), R"(","isa":")", backend.instruction_set(),
-             R"(","threads":)", backend.threads(), R"(,"automatic_draft":)",
-             draft ? text('"', precision_names()[int(*draft)], '"') : "null", R"(,"cache_bytes":)",
-             engine.stepper().cache_bytes(), R"(,"passes":)", engine.stepper().passes(),
-             R"(,"tokens_computed":)", engine.stepper().tokens_computed(), "}");
+    const Derived& derived = engine.stepper().derived();
+    const std::optional<Precision> draft = derived.automatic_draft();
+    last_reply = text(R"({"device":")", backend.device(), R"(","isa":")", backend.instruction_set(),
+                      R"(","threads":)", backend.threads(), R"(,"automatic_draft":)",
+                      draft ? text('"', precision_names()[int(*draft)], '"') : "null",
+                      R"(,"draft_lacks_memory":)", derived.draft_lacks_memory() ? "true" : "false",
+                      R"(,"cache_bytes":)", engine.stepper().cache_bytes(), R"(,"passes":)",
+                      engine.stepper().passes(), R"(,"tokens_computed":)",
+                      engine.stepper().tokens_computed(), "}");
     *json = last_reply.c_str();
   });
 }
@@ -228,13 +231,21 @@ fg_status fg_measure_peak(int32_t threads, double* bytes_per_second, double* flo
   });
 }
 
+fg_status fg_check_result_bytes(int64_t bytes) {
+  return guarded([&] { check_result_bytes(bytes, "pass fewer or shorter inputs in one call"); });
+}
+
 fg_status fg_submit(fg_engine* handle, const char* options_json, const fg_input* inputs,
                     int64_t input_count, fg_job** job) {
   return guarded([&] {
     Engine& engine = *open(handle).engine;
     Options options = Options::parse(Json::parse(options_json), engine.model().vocabulary());
+    if (input_count < 0 || input_count > kMaxInputs) {
+      refuse("the job has ", input_count, " inputs; the most is ", kMaxInputs);
+    }
+    const auto input = [&](int64_t i) { return inputs[i]; };
     *job = new fg_job{
-        handle->engine, engine.submit(std::move(options), inputs, input_count, "input"), {}};
+        handle->engine, engine.submit(std::move(options), input_count, input, "input"), {}};
   });
 }
 
@@ -245,8 +256,8 @@ fg_status fg_wait(fg_job* job, int32_t milliseconds, int32_t each_step, fg_progr
   });
 }
 
-fg_status fg_step(fg_engine* handle) {
-  return guarded([&] { open(handle).engine->step_once(); });
+fg_status fg_step(fg_engine* handle, int32_t until_news, int32_t* work_is_left) {
+  return guarded([&] { *work_is_left = open(handle).engine->step_all(until_news); });
 }
 
 fg_status fg_read(fg_job* job, int64_t input, int64_t skip, const char** json) {

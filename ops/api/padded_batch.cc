@@ -51,10 +51,24 @@ Tokens read_prefix(const Tensor& prefix, int64_t row, int64_t rows, const Layout
   if (prefix.rank() != 2 || (prefix.dim(0) != rows && prefix.dim(0) != 1)) {
     prefix.refuse_shape("[", rows, ", length]");
   }
-  Tokens tokens = prefix.ids(prefix.dim(0) == 1 ? 0 : row * prefix.dim(1), prefix.dim(1));
-  const auto pads = [&](int32_t token) { return token < 0 || token == layout.prefix_pad_token; };
-  tokens.erase(std::find_if(tokens.begin(), tokens.end(), pads), tokens.end());
-  return tokens;
+  const int64_t width = prefix.dim(1), first = prefix.dim(0) == 1 ? 0 : row * width;
+  if (width > kMaxLength) prefix.refuse_shape("at most ", kMaxLength, " tokens wide");
+  const auto pads = [&](int64_t token) { return token < 0 || token == layout.prefix_pad_token; };
+  int64_t length = 0;
+  while (length < width && !pads(prefix.integer(first + length))) ++length;
+  return prefix.ids(first, length);
+}
+
+// The results' size, as far as it is known before any is generated.
+double sure_result_bytes(int64_t rows, int64_t width, const Model& model, const Options& options,
+                         const Layout& layout) {
+  if (options.task == Task::kEncode) return 4. * rows * width * model.hidden_size;
+  const bool whole = layout.full_length || options.end_tokens.empty();
+  const int steps =
+      std::min({whole ? kMaxLength : options.min_new_tokens + 1, options.max_new_tokens,
+                model.decoder ? model.decoder->max_positions : 0});
+  // Each is a Hypothesis first, and then a part of the tensor.
+  return double(rows) * options.num_return_sequences * (sizeof(Hypothesis) + 8. * steps);
 }
 
 }  // namespace
@@ -69,21 +83,26 @@ std::pair<Job, PaddedResults> submit_padded(Engine& engine, const Json& options_
   const Tensor ids(batch.input_ids, "input_ids"), states(batch.encoder_output, "encoder_output");
   const std::pair<int64_t, int64_t> size = measure(ids, states, model);
   const int64_t rows = size.first, width = size.second;
+  if (rows > kMaxInputs || width > kMaxLength) {
+    (states ? states : ids)
+        .refuse_shape("at most ", kMaxInputs, " rows of ", kMaxLength, " tokens");
+  }
   if (width == 0 && rows > 0) refuse("input_ids of row 0 is empty; it needs at least one token");
   const std::vector<Extent> extents = find_extents(batch, rows, width, model.kind, options, layout);
   const std::vector<uint64_t> seeds = read_seeds({batch.seed, "seed"}, rows);
-  if (layout.relative_length) {
-    options.max_new_tokens += int(std::min<int64_t>(width, kMaxLength));
-  }
+  if (layout.relative_length) options.max_new_tokens += int(width);
 
-  std::deque<Tokens> storage;
+  check_result_bytes(sure_result_bytes(rows, width, model, options, layout),
+                     "pass fewer rows, or lower max_new_tokens");
+
+  std::deque<Tokens> storage;  // of one row
   const auto keep = [&](Tokens tokens) {
     const Tokens& kept = storage.emplace_back(std::move(tokens));
     return fg_ids{kept.data(), int64_t(kept.size())};
   };
-  std::vector<fg_input> inputs(rows);
   std::vector<int64_t> offsets;
-  for (int64_t row = 0; row < rows; ++row) {
+  const auto read_row = [&](int64_t row) {
+    storage.clear();
     const Extent& extent = extents[row];
     const int64_t first = row * width + extent.begin, length = extent.end - extent.begin;
     const auto cut = [&](const Tensor& tensor, bool may_broadcast = false) {
@@ -99,7 +118,7 @@ std::pair<Job, PaddedResults> submit_padded(Engine& engine, const Json& options_
       positions.resize(length);
       std::iota(positions.begin(), positions.end() - 1, 0);
     }
-    fg_input& input = inputs[row];
+    fg_input input = {};
     input.tokens = keep(std::move(tokens));
     input.positions = keep(std::move(positions));
     input.types = keep(cut({batch.token_type_ids, "token_type_ids"}, true));
@@ -113,9 +132,10 @@ std::pair<Job, PaddedResults> submit_padded(Engine& engine, const Json& options_
     input.max_new_tokens = input.min_new_tokens = -1;
     input.bidirectional = extent.bidirectional;
     offsets.push_back(extent.begin);
-  }
-  PaddedResults results(layout, width, model.hidden_size, std::move(offsets));
-  return {engine.submit(std::move(options), inputs.data(), rows, "row"), std::move(results)};
+    return input;
+  };
+  Job job = engine.submit(std::move(options), rows, read_row, "row");
+  return {std::move(job), PaddedResults(layout, width, model.hidden_size, std::move(offsets))};
 }
 
 }  // namespace fg

@@ -37,6 +37,8 @@ class Mask {
     visible_ = negatives || (!ones && rank > 2 && tensor.is_float()) ? 0 : 1;
   }
 
+  bool is_broadcast() const { return broadcast_; }
+
   Extent extent(int64_t row, Model::Kind kind) const {
     // Padding rows may hold anything, but a real token sees itself and padding is not seen.
     const auto real = [&](int64_t i) { return sees(row, i, i); };
@@ -144,8 +146,10 @@ std::vector<Extent> find_extents(const fg_batch& batch, int64_t rows, int64_t wi
     const Mask mask(tensor, rows, width);
     // A plain causal mask is right for right-padded rows too, so it cannot say where they end.
     const bool open_ended = lengths && kind == Model::Kind::kDecoder && tensor.rank() > 2;
+    Extent masked = {};
     for (int64_t row = 0; row < rows; ++row) {
-      Extent& extent = extents[row] = mask.extent(row, kind);
+      if (row == 0 || !mask.is_broadcast()) masked = mask.extent(row, kind);
+      Extent& extent = extents[row] = masked;
       if (open_ended && extent.begin == 0 && lengths.integer(row) < extent.end)
         extent = from_lengths(row);
     }

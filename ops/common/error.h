@@ -15,6 +15,11 @@ struct Error : std::runtime_error {
   fg_status status;
 };
 
+inline fg_status status_of(const std::exception& error) {
+  if (const auto* own = dynamic_cast<const Error*>(&error)) return own->status;
+  return dynamic_cast<const std::bad_alloc*>(&error) ? FG_NO_MEMORY : FG_FAILED;
+}
+
 template <class... Parts>
 std::string text(const Parts&... parts) {
   std::ostringstream stream;

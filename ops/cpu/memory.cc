@@ -7,10 +7,10 @@
 
 #include <algorithm>
 #include <array>
-#include <fstream>
 #include <mutex>
 #include <new>
-#include <string>
+
+#include "common/machine.h"
 
 namespace fg::cpu {
 namespace {
@@ -40,6 +40,16 @@ class SpareBlocks {
     while (count_ == blocks_.size() || bytes_ + block.bytes > kMaxSpareBytes) unmap(remove(0));
     blocks_[count_++] = block;
     bytes_ += block.bytes;
+  }
+
+  int64_t bytes() {
+    std::lock_guard lock(mutex);
+    return bytes_;
+  }
+
+  void unmap_all() {
+    std::lock_guard lock(mutex);
+    while (count_ > 0) unmap(remove(count_ - 1));
   }
 
   std::mutex mutex;
@@ -77,8 +87,14 @@ Buffer allocate_block(size_t bytes) {
   const size_t mapped = (divide_up(bytes, kSystemPage) | 1) * kSystemPage;
   void* memory = spare.take(mapped);
   if (!memory) {
-    memory = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (memory == MAP_FAILED) throw std::bad_alloc();
+    const auto map = [&] {
+      memory = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+      return memory != MAP_FAILED;
+    };
+    if (!map()) {
+      spare.unmap_all();
+      if (!map()) throw std::bad_alloc();
+    }
     prefer_huge_pages(memory, mapped);
   }
   ASAN_POISON_MEMORY_REGION(memory, mapped);
@@ -90,20 +106,7 @@ Buffer allocate_block(size_t bytes) {
   return {std::shared_ptr<void>(memory, release), bytes};
 }
 
-int64_t free_bytes() {
-  const auto field = [](const char* path, const std::string& name, int64_t missing) {
-    std::ifstream file(path);
-    for (std::string word; file >> word;) {
-      if (int64_t value; word == name && file >> value) return value;
-    }
-    return missing;
-  };
-  int64_t bytes = 1024 * field("/proc/meminfo", "MemAvailable:", INT64_MAX / 1024);
-  if (int64_t limit; std::ifstream("/sys/fs/cgroup/memory.max") >> limit) {
-    bytes = std::min(bytes, limit - field("/sys/fs/cgroup/memory.stat", "anon", 0));
-  }
-  return bytes;
-}
+int64_t free_bytes() { return free_host_bytes() + spare.bytes(); }
 
 void prefer_huge_pages(void* memory, size_t bytes) {
   const size_t offset = reinterpret_cast<uintptr_t>(memory) % kSystemPage;

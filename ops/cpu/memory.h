@@ -11,7 +11,7 @@ namespace fg::cpu {
 // Page-aligned and not cleared. Freed blocks are kept for reuse, up to a bound for the process.
 Buffer allocate_block(size_t bytes);
 
-// What the process could still take, by the system's and its container's account.
+// What allocate_block could still give.
 int64_t free_bytes();
 
 // Floats for each thread of a kernel.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cfloat>
 #include <cmath>
 #include <numeric>
 #include <vector>
@@ -43,6 +44,13 @@ Lanes squared_norms(const float* values, int rows) {
     for (int c = 0; c < kPanel; ++c) sums[c] += values[i * kPanel + c] * values[i * kPanel + c];
   }
   return sums;
+}
+
+// With no early exit, so that it vectorises. The panel is still in the cache.
+bool all_finite(const float* values, int count) {
+  int others = 0;
+  for (int i = 0; i < count; ++i) others |= !(std::abs(values[i]) <= FLT_MAX);
+  return !others;
 }
 
 void raise(float& norm, const Lanes& squares) {
@@ -150,8 +158,11 @@ class Encoder {
   void write_panel(int index, float* values, Encoded& result) const {
     const int depth = layout_.depth;
     std::byte* panel = stored_ + index * layout_.panel_bytes;
-    if (layout_.precision == Precision::kFloat32)
-      return read_(index, reinterpret_cast<float*>(panel));
+    if (layout_.precision == Precision::kFloat32) {
+      read_(index, reinterpret_cast<float*>(panel));
+      result.in_range &= all_finite(reinterpret_cast<float*>(panel), depth * kPanel);
+      return;
+    }
     read_(index, values);
     const Lanes squares = squared_norms(values, depth);
     result.in_range &= std::isfinite(std::accumulate(squares.begin(), squares.end(), 0.f));

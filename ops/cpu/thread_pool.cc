@@ -1,90 +1,43 @@
 #include "cpu/thread_pool.h"
 
 #include <pthread.h>
-#include <sched.h>
 #include <signal.h>
 
 #include <algorithm>
 #include <atomic>
-#include <chrono>
-#include <cmath>
 #include <condition_variable>
-#include <fstream>
 #include <mutex>
-#include <string>
-#include <system_error>
 #include <thread>
+
+#include "cpu/waiting.h"
 
 namespace fg::cpu {
 namespace {
 
 // Longer than the search between two steps, shorter than anyone notices as idle load.
 constexpr std::chrono::milliseconds kSpinTime(2);
-// A few microseconds. After that a waiter offers its CPU to any thread that needs one.
-constexpr int kPausesPerYield = 128;
+// So many callers at a time get help.
+constexpr int kTeams = 8;
 
-void pause() {
-#if defined(__x86_64__)
-  __builtin_ia32_pause();
-#elif defined(__aarch64__)
-  asm volatile("yield");
-#endif
-}
-
-// One thread's waiting, and what it fetches meanwhile.
-class Waiter {
+// Workers that serve one caller at a time.
+class Team {
  public:
-  void expect(const Upcoming& upcoming, int thread, int threads) {
-    if (!upcoming.data) return;
-    const auto start = [&](int i) {
-      return reinterpret_cast<uintptr_t>(upcoming.data) +
-             upcoming.tasks * i / threads * upcoming.task_bytes;
-    };
-    next_ = start(thread);
-    end_ = std::min(start(thread + 1), next_ + kMostBytes);
-  }
-
-  template <class Condition>
-  bool spin_briefly(const Condition& met) {
-    for (int pauses = 0; pauses < kPausesPerYield; pauses += next_ >= end_) {
-      if (met()) return true;
-      for (int i = 0; i < kLinesPerPause && next_ < end_; ++i, next_ += 64) {
-        __builtin_prefetch(reinterpret_cast<const void*>(next_), 0, 2);
-      }
-      pause();
-    }
-    sched_yield();
-    return false;
-  }
-
- private:
-  static constexpr uintptr_t kMostBytes = 256 << 10;  // leaves room in the second-level cache
-  static constexpr int kLinesPerPause = 8;            // about what memory delivers in that time
-
-  uintptr_t next_ = 0, end_ = 0;
-};
-
-class Pool {
- public:
-  bool try_run(int threads, int64_t tasks, TaskFunction function, const void* context,
+  bool try_run(int width, int64_t tasks, TaskFunction function, const void* context,
                const Upcoming& upcoming) {
     if (taken_.exchange(true, std::memory_order_acquire)) return false;
+    const int threads = int(std::min<int64_t>(width, tasks));
     grow(threads - 1);
     function_ = function;
     context_ = context;
     threads_ = threads;
     upcoming_ = upcoming;
+    width_.store(width, std::memory_order_relaxed);
     for (int i = 0; i < threads; ++i) {
       shares_[i].next.store(tasks * i / threads, std::memory_order_relaxed);
       shares_[i].end = tasks * (i + 1) / threads;
     }
     state_.fetch_add(kRound + kOpen);
-    if (sleepers_.load() > 0) {
-      {
-        std::lock_guard lock(mutex_);
-      }
-      wake_.notify_all();
-    }
+    if (sleepers_.load() > 0) wake(threads);
     Waiter waiter;
     work(0, waiter);
     // Only workers that came in are waited for, so one that lost its CPU delays nobody.
@@ -103,6 +56,10 @@ class Pool {
     std::atomic<int64_t> next;
     int64_t end;
   };
+  struct Bed {
+    std::atomic<bool> occupied{false};
+    std::condition_variable bell;
+  };
 
   void grow(int workers) {
     if (workers_ >= workers) return;
@@ -111,11 +68,32 @@ class Pool {
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     try {
-      for (; workers_ < workers; ++workers_) std::thread(&Pool::serve, this, workers_ + 1).detach();
+      for (; workers_ < workers; ++workers_) std::thread(&Team::serve, this, workers_ + 1).detach();
     } catch (const std::exception&) {
       // The threads that exist take over the missing ones' shares.
     }
     pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  }
+
+  void wake(int threads) {
+    for (Bed* bed = beds_ + 1; bed != beds_ + threads; ++bed) {
+      if (!bed->occupied.load()) continue;
+      {
+        std::lock_guard lock(mutex_);
+        bed->occupied = false;
+      }
+      bed->bell.notify_one();
+    }
+  }
+
+  template <class Condition>
+  void sleep(Bed& bed, const Condition& needed) {
+    std::unique_lock lock(mutex_);
+    bed.occupied = true;
+    ++sleepers_;
+    if (!needed()) bed.bell.wait(lock, [&] { return !bed.occupied; });
+    --sleepers_;
+    bed.occupied = false;
   }
 
   void work(int thread, Waiter& waiter) {
@@ -130,18 +108,18 @@ class Pool {
   }
 
   void serve(int thread) {
-    using Clock = std::chrono::steady_clock;
     Waiter waiter;
+    Courtesy courtesy(thread);
     uint64_t seen = 0;
-    const auto new_round = [&] { return state_.load() / kRound != seen; };
+    // A caller that wants fewer threads than the team has lets the others sleep.
+    const auto needed = [&] {
+      return state_.load() / kRound != seen && thread < width_.load(std::memory_order_relaxed);
+    };
     for (;;) {
-      const auto bedtime = Clock::now() + kSpinTime;
-      while (!waiter.spin_briefly(new_round)) {
+      for (auto bedtime = courtesy.give_way() + kSpinTime; !waiter.spin_briefly(needed);) {
         if (Clock::now() < bedtime) continue;
-        std::unique_lock lock(mutex_);
-        ++sleepers_;
-        wake_.wait(lock, new_round);
-        --sleepers_;
+        courtesy.excuse([&] { sleep(beds_[thread], needed); });
+        bedtime = Clock::now() + kSpinTime;
       }
       uint64_t state = state_.load();
       while ((state & kOpen) && !state_.compare_exchange_weak(state, state + 1)) {
@@ -156,7 +134,8 @@ class Pool {
   alignas(128) std::atomic<uint64_t> state_{0};
   TaskFunction function_ = nullptr;
   const void* context_ = nullptr;
-  int threads_ = 0;
+  int threads_ = 0;            // in this round
+  std::atomic<int> width_{0};  // in this caller's largest rounds
   Upcoming upcoming_;
   Share shares_[kMaxThreads];
 
@@ -164,7 +143,11 @@ class Pool {
   int workers_ = 0;
   std::atomic<int> sleepers_{0};
   std::mutex mutex_;
-  std::condition_variable wake_;
+  Bed beds_[kMaxThreads];
+};
+
+struct Pool {
+  Team teams[kTeams];
 };
 
 // Never destroyed, since its workers outlive main(). A forked child has none, so it starts anew.
@@ -174,41 +157,16 @@ Pool* const pool = [] {
   return new (pool_storage) Pool;
 }();
 
-// The quota of one cgroup folder in CPUs, under version 2 or 1; 0 if it has none.
-double cgroup_quota(const std::string& folder) {
-  double quota = 0, period = 0;
-  if (!(std::ifstream(folder + "/cpu.max") >> quota >> period)) {
-    std::ifstream(folder + "/cpu.cfs_quota_us") >> quota;
-    std::ifstream(folder + "/cpu.cfs_period_us") >> period;
-  }
-  return quota > 0 && period > 0 ? quota / period : 0;
-}
-
 }  // namespace
-
-int usable_cpus() {
-  cpu_set_t mask;
-  int cpus = sched_getaffinity(0, sizeof mask, &mask) == 0
-                 ? CPU_COUNT(&mask)
-                 : int(std::thread::hardware_concurrency());
-  // Lines are "id:controllers:path", and any ancestor of the path may hold a quota.
-  std::ifstream groups("/proc/self/cgroup");
-  for (std::string line; std::getline(groups, line);) {
-    const size_t first = line.find(':') + 1, second = line.find(':', first);
-    const std::string root = "/sys/fs/cgroup/" + line.substr(first, second - first);
-    const std::string path = line.substr(second + 1) + "/";
-    for (size_t end = 0; (end = path.find('/', end)) != std::string::npos; ++end) {
-      const double quota = cgroup_quota(root + path.substr(0, end));
-      if (quota > 0) cpus = std::min(cpus, int(std::lround(quota)));
-    }
-  }
-  return std::clamp(cpus, 1, kMaxThreads);
-}
 
 void run_tasks(int threads, int64_t tasks, TaskFunction function, const void* context,
                const Upcoming& upcoming) {
-  threads = int(std::min<int64_t>(threads, tasks));
-  if (threads > 1 && pool->try_run(threads, tasks, function, context, upcoming)) return;
+  // Callers that meet part ways, and each then keeps its own team.
+  thread_local int own_team = 0;
+  for (int tries = 0; threads > 1 && tasks > 1 && tries < kTeams; ++tries) {
+    if (pool->teams[own_team].try_run(threads, tasks, function, context, upcoming)) return;
+    own_team = (own_team + 1) % kTeams;
+  }
   for (int64_t task = 0; task < tasks; ++task) function(context, task, 0);
 }
 

@@ -3,12 +3,9 @@
 
 #include <cstdint>
 
+#include "common/machine.h"
+
 namespace fg::cpu {
-
-constexpr int kMaxThreads = 256;
-
-// The CPUs that this process may use: its affinity mask, within its cgroup's quota.
-int usable_cpus();
 
 using TaskFunction = void (*)(const void* context, int64_t task, int thread);
 
@@ -24,7 +21,7 @@ void run_tasks(int threads, int64_t tasks, TaskFunction function, const void* co
 
 // Calls body(task, thread) once for each task, with thread < threads; body must not throw.
 // A thread starts on its own contiguous share of the tasks, so it can prefetch for the next one.
-// If the pool is serving another caller, this thread does all the work.
+// Callers that run at the same time get separate workers.
 template <class Body>
 void parallel_for(int threads, int64_t tasks, const Body& body, const Upcoming& upcoming = {}) {
   const TaskFunction call = [](const void* context, int64_t task, int thread) {

@@ -27,55 +27,75 @@ Device<float> head_gain(const Model& model) {
   return decoder.layers.back().ffn_norm.weight;
 }
 
-}  // namespace
-
-int64_t Derived::step_bytes(const Model& model, bool with_head) {
-  int64_t bytes = with_head ? model.head.output.matrix.layout.bytes : 0;
+// The weights of the layers that one step reads.
+int64_t step_bytes(const Model& model) {
+  int64_t bytes = 0;
   for_step_matrices(model, [&](const Matrix& matrix) { bytes += matrix.layout.bytes; });
   return bytes;
 }
 
-std::optional<Precision> Derived::automatic_draft(const Model& model) {
-  if (!model.decoder || !model.narrows || is_integer(model.precision)) return {};
-  if (step_bytes(model, false) < kMinDraftedBytes) return {};
-  return model.precision == Precision::kFloat32 ? Precision::kInt8 : Precision::kInt4;
+}  // namespace
+
+Derived::Derived(const Model& model, Backend& backend) : model_(model), backend_(backend) {
+  const bool narrows = model.decoder && model.narrows && !is_integer(model.precision);
+  wants_screen_ = narrows && model.vocabulary() >= kMinScreenedVocabulary;
+  if (narrows && step_bytes(model) >= kMinDraftedBytes) {
+    automatic_draft_ = model.precision == Precision::kFloat32 ? Precision::kInt8 : Precision::kInt4;
+  }
+}
+
+Buffer Derived::allocate(int64_t bytes, int64_t room) {
+  try {
+    if (backend_.free_bytes() > room) return backend_.allocate(bytes);
+  } catch (const std::bad_alloc&) {
+  }
+  return {};
 }
 
 const Screen* Derived::screen() {
-  const Matrix& head = model_.head.output.matrix;
-  if (!screen_tried_ && model_.narrows && !is_integer(model_.precision) &&
-      model_.vocabulary() >= kMinScreenedVocabulary) {
-    screen_tried_ = true;
+  if (wants_screen_ && screen_tries_.due()) {
+    const Matrix& head = model_.head.output.matrix;
     const MatrixLayout layout(Precision::kInt8, head.layout.inputs, head.layout.outputs, true);
-    if (backend_.free_bytes() > 2 * layout.bytes) {
-      screen_memory_ = backend_.allocate(layout.bytes);
-      const Matrix narrow{screen_memory_.as<std::byte>(), layout};
-      if (const auto bounds = backend_.convert(head, head_gain(model_), narrow))
-        screen_ = {narrow, *bounds};
+    Buffer memory = allocate(layout.bytes, 2 * layout.bytes);
+    if (!memory.memory) return nullptr;
+    const Matrix narrow{memory.as<std::byte>(), layout};
+    if (const auto bounds = backend_.convert(head, head_gain(model_), narrow)) {
+      screen_ = {narrow, *bounds};
+      screen_memory_ = std::move(memory);
     }
+    wants_screen_ = false;
   }
   return screen_ ? &*screen_ : nullptr;
 }
 
-const Model* Derived::draft(Precision precision) {
-  const auto [entry, is_new] = drafts_.try_emplace(precision);
-  std::optional<Model>& kept = entry->second;
-  if (is_new && backend_.free_bytes() > step_bytes(model_, true)) {
-    Model draft = model_;
-    draft.precision = precision;
-    if (const Screen* head = screen()) draft.head.output.matrix = head->matrix;
-    const auto narrowed = [&](const Matrix& matrix) {
-      return MatrixLayout(precision, matrix.layout.inputs, matrix.layout.outputs, false);
-    };
-    int64_t bytes = 0;
-    for_step_matrices(draft, [&](const Matrix& matrix) { bytes += narrowed(matrix).bytes; });
-    Device<std::byte> next = draft.weights.emplace_back(backend_.allocate(bytes)).as<std::byte>();
-    for_step_matrices(draft, [&](Matrix& matrix) {
-      const Matrix narrow{next, narrowed(matrix)};
-      next = next + narrow.layout.bytes;
-      if (backend_.convert(matrix, {}, narrow)) matrix = narrow;
-    });
-    kept = std::move(draft);
+std::optional<Draft> Derived::make_draft(Precision precision) {
+  Model draft = model_;
+  draft.precision = precision;
+  if (const Screen* head = screen()) draft.head.output.matrix = head->matrix;
+  if (wants_screen_) return {};
+  const auto narrowed = [&](const Matrix& matrix) {
+    return MatrixLayout(precision, matrix.layout.inputs, matrix.layout.outputs, false);
+  };
+  int64_t bytes = 0;
+  for_step_matrices(draft, [&](const Matrix& matrix) { bytes += narrowed(matrix).bytes; });
+  Device<std::byte> next =
+      draft.weights.emplace_back(allocate(bytes, step_bytes(model_))).as<std::byte>();
+  if (!next) return {};
+  for_step_matrices(draft, [&](Matrix& matrix) {
+    const Matrix narrow{next, narrowed(matrix)};
+    next = next + narrow.layout.bytes;
+    if (backend_.convert(matrix, {}, narrow)) matrix = narrow;
+  });
+  const double head = draft.head.output.matrix.layout.bytes;
+  const double cost = (step_bytes(draft) + head) / (step_bytes(model_) + head);
+  return Draft{std::move(draft), cost};
+}
+
+const Draft* Derived::draft(Precision precision) {
+  std::optional<Draft>& kept = drafts_[int(precision)];
+  if (!kept && (draft_tries_.due() || !draft_lacks_memory_)) {
+    kept = make_draft(precision);
+    draft_lacks_memory_ = !kept;
   }
   return kept ? &*kept : nullptr;
 }

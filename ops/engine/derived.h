@@ -1,36 +1,51 @@
-// Narrow copies of a model's weights, made when they are first needed and never stored.
+// Narrow copies of a model's weights, made when they are first needed and never stored. While
+// memory is too short for one, the engine does without, and tries again once a second.
 #pragma once
 
-#include <map>
+#include <array>
+#include <atomic>
 #include <optional>
 
+#include "common/pace.h"
 #include "engine/model.h"
 
 namespace fg {
 
+struct Draft {
+  Model model;  // with a narrow decoder, and the screen as its head
+  double cost;  // of its step, as a share of a real one
+};
+
 class Derived {
  public:
-  Derived(const Model& model, Backend& backend) : model_(model), backend_(backend) {}
+  Derived(const Model& model, Backend& backend);
 
   // Null where the head is small or narrow already, or memory is short.
   const Screen* screen();
 
-  // The model with its decoder in `precision` and the screen as its head; null if memory is short.
-  const Model* draft(Precision precision);
+  // Null if memory is short.
+  const Draft* draft(Precision precision);
 
   // What "auto" drafts with; nothing where that would not pay.
-  static std::optional<Precision> automatic_draft(const Model& model);
+  std::optional<Precision> automatic_draft() const { return automatic_draft_; }
 
-  // The weights that one step reads.
-  static int64_t step_bytes(const Model& model, bool with_head);
+  // Whether the last try to make a draft failed. Any thread may ask.
+  bool draft_lacks_memory() const { return draft_lacks_memory_; }
 
  private:
+  // Empty unless `room` bytes are free.
+  Buffer allocate(int64_t bytes, int64_t room);
+  std::optional<Draft> make_draft(Precision precision);
+
   const Model& model_;
   Backend& backend_;
+  std::optional<Precision> automatic_draft_;
+  Pace screen_tries_, draft_tries_;
+  bool wants_screen_;
   Buffer screen_memory_;
-  bool screen_tried_ = false;
   std::optional<Screen> screen_;
-  std::map<Precision, std::optional<Model>> drafts_;
+  std::array<std::optional<Draft>, kPrecisions> drafts_;
+  std::atomic<bool> draft_lacks_memory_ = false;
 };
 
 }  // namespace fg

@@ -4,17 +4,24 @@
 
 #include <algorithm>
 #include <condition_variable>
+#include <utility>
 
 #include "common/error.h"
 
 namespace fg {
 namespace {
 
+using Clock = std::chrono::steady_clock;
+
+constexpr std::chrono::milliseconds kLongestWithoutNews(100);
+
 struct Shared {
   std::mutex mutex;
   std::condition_variable changed;
   int steps_running = 0;
   int forks_waiting = 0;
+  int forks = 0;  // that led to this process
+  std::thread::id forking_thread;
 };
 
 // Never destroyed: other threads may still be generating when main() returns.
@@ -35,8 +42,15 @@ void after_fork_in_parent() {
   shared.changed.notify_all();
 }
 
+void after_fork_in_child() {
+  const int forks = shared.forks + 1;
+  new (shared_storage) Shared;
+  shared.forks = forks;
+  shared.forking_thread = std::this_thread::get_id();
+}
+
 [[maybe_unused]] const int fork_guard =
-    pthread_atfork(before_fork, after_fork_in_parent, [] { new (shared_storage) Shared; });
+    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 
 }  // namespace
 
@@ -48,22 +62,42 @@ Engine::Engine(const Json& spec, const std::vector<fg_weight>& weights,
       model_(Model::load(spec, weights, *backend_)),
       stepper_(model_, *backend_) {}
 
-Job Engine::submit(Options options, const fg_input* inputs, int64_t count, const char* noun) {
+// A forked child has lost the other threads, so it sets their jobs aside.
+std::unique_lock<std::mutex> Engine::enter() {
+  auto lock = lock_engines();
+  if (std::exchange(forks_seen_, shared.forks) == shared.forks) return lock;
+  step_watchers_ = 0;
+  const auto park = [](const std::shared_ptr<Request>& request) {
+    return request->job->parked = request->job->user != shared.forking_thread;
+  };
+  waiting_.erase(std::remove_if(waiting_.begin(), waiting_.end(), park), waiting_.end());
+  stepper_.for_each_request(park);
+  stepper_.drop_done();
+  return lock;
+}
+
+Job Engine::submit(Options options, int64_t count, const std::function<fg_input(int64_t)>& input,
+                   const char* noun) {
   check_task(model_, options);
   Job job{std::make_shared<JobState>(JobState{std::move(options), count}), {}};
+  int64_t largest = 0;
   for (int64_t i = 0; i < count; ++i) {
     Request& request = *job.requests.emplace_back(std::make_shared<Request>());
     request.job = job.state;
     const std::string name = noun + (" " + std::to_string(i));
-    request.input = Input::read(inputs[i], name, model_, job.state->options);
+    request.input = Input::read(input(i), name, model_, job.state->options);
+    if (const int64_t bytes = stepper_.budget().need(request).reserved; bytes > largest) {
+      largest = bytes;
+      stepper_.budget().check(request, name);
+    }
   }
-  const auto lock = lock_engines();
+  const auto lock = enter();
   waiting_.insert(waiting_.end(), job.requests.begin(), job.requests.end());
   return job;
 }
 
 void Engine::step(std::unique_lock<std::mutex>& lock) {
-  stepper_.admit(waiting_);
+  const bool any_admitted = stepper_.admit(waiting_);
   stepping_ = true;
   ++shared.steps_running;
   lock.unlock();
@@ -71,18 +105,20 @@ void Engine::step(std::unique_lock<std::mutex>& lock) {
   lock.lock();
   --shared.steps_running;
   stepping_ = false;
+  const bool any_ended = stepper_.publish(waiting_);
   ++steps_;
+  steps_with_news_ += any_admitted || any_ended;
   // Sleepers are woken only with a reason, since each takes a CPU from the next step.
-  if (stepper_.publish() || step_watchers_ > 0 || shared.forks_waiting > 0) {
-    shared.changed.notify_all();
-  }
+  if (any_ended || step_watchers_ > 0 || shared.forks_waiting > 0) shared.changed.notify_all();
 }
 
 fg_progress Engine::wait(const Job& job, std::chrono::milliseconds patience, bool each_step) {
-  using Clock = std::chrono::steady_clock;
   const auto deadline = Clock::now() + patience;
   JobState& state = *job.state;
-  auto lock = lock_engines();
+  auto lock = enter();
+  state.user = std::this_thread::get_id();
+  if (state.parked) waiting_.insert(waiting_.end(), job.requests.begin(), job.requests.end());
+  state.parked = false;
   while (state.unfinished > 0 && !(each_step && state.steps > state.steps_seen)) {
     if (stepping_ || shared.forks_waiting > 0) {
       step_watchers_ += each_step;
@@ -98,10 +134,12 @@ fg_progress Engine::wait(const Job& job, std::chrono::milliseconds patience, boo
   return {state.unfinished, state.steps};
 }
 
-void Engine::step_once() {
-  auto lock = lock_engines();
-  for (const int64_t before = steps_; steps_ == before;) {
-    if (!stepping_ && waiting_.empty() && stepper_.idle()) break;
+bool Engine::step_all(bool until_news) {
+  const auto deadline = Clock::now() + kLongestWithoutNews;
+  auto lock = enter();
+  const auto busy = [&] { return stepping_ || !waiting_.empty() || !stepper_.idle(); };
+  const int64_t& count = until_news ? steps_with_news_ : steps_;
+  for (const int64_t before = count; count == before && busy();) {
     if (stepping_ || shared.forks_waiting > 0) {
       ++step_watchers_;
       shared.changed.wait(lock);
@@ -109,8 +147,10 @@ void Engine::step_once() {
     } else {
       step(lock);
     }
+    if (until_news && Clock::now() >= deadline) break;
   }
   if (!stepping_) shared.changed.notify_all();
+  return busy();
 }
 
 void Engine::cancel(const std::shared_ptr<Request>* requests, size_t count) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <vector>
@@ -15,6 +16,8 @@ namespace fg {
 
 // The one lock of all engines. It guards queues and published results, and is not held in a step.
 std::unique_lock<std::mutex> lock_engines();
+
+constexpr int64_t kMaxInputs = 1 << 20;
 
 struct Job {
   std::shared_ptr<JobState> state;
@@ -29,17 +32,22 @@ class Engine {
   const Backend& backend() const { return *backend_; }
   const Stepper& stepper() const { return stepper_; }
 
-  // Queues all inputs, or refuses all. Messages call input i `noun` i.
-  Job submit(Options options, const fg_input* inputs, int64_t count, const char* noun);
+  // Queues all inputs, or refuses all. Messages call input i `noun` i. What input(i) points to
+  // is copied before the next is asked for.
+  Job submit(Options options, int64_t count, const std::function<fg_input(int64_t)>& input,
+             const char* noun);
 
   fg_progress wait(const Job& job, std::chrono::milliseconds patience, bool each_step);
 
-  void step_once();
+  // See fg_step. Returns whether work is left.
+  bool step_all(bool until_news);
 
   void cancel(const std::shared_ptr<Request>* requests, size_t count);
 
  private:
   void step(std::unique_lock<std::mutex>& lock);
+  // The engines' lock, after this engine has caught up with any fork.
+  std::unique_lock<std::mutex> enter();
 
   std::unique_ptr<Backend> backend_;
   Model model_;
@@ -47,7 +55,8 @@ class Engine {
   RequestQueue waiting_;
   bool stepping_ = false;
   int step_watchers_ = 0;
-  int64_t steps_ = 0;
+  int64_t steps_ = 0, steps_with_news_ = 0;
+  int forks_seen_ = 0;
 };
 
 }  // namespace fg

@@ -29,7 +29,7 @@ Plan best_plan(double chance, double cost, int most) {
 
 }  // namespace
 
-int Guesser::plan(Decoding& rider, int most, const Model*& draft) {
+int Guesser::plan(Decoding& rider, int most, const Draft*& draft) {
   const Options& options = rider.options();
   most = std::min(most, rider.room_for_guesses());
   if (most == 0 || !options.guesses) return 0;
@@ -41,14 +41,11 @@ int Guesser::plan(Decoding& rider, int most, const Model*& draft) {
   const Plan copying = best_plan(chance, 0, int(repeat.following.size()));
 
   const std::optional<Precision> precision =
-      options.draft ? options.draft : Derived::automatic_draft(model_);
-  const Model* own = precision ? derived_.draft(*precision) : nullptr;
+      options.draft ? options.draft : derived_.automatic_draft();
+  const Draft* own = precision ? derived_.draft(*precision) : nullptr;
   Plan drafting;
   if (own && (!draft || draft == own)) {
-    const int64_t head = own->head.output.matrix.layout.bytes;
-    const double cost =
-        double(Derived::step_bytes(*own, true)) / (Derived::step_bytes(model_, false) + head);
-    drafting = best_plan(rider.draft_record().chance(), cost, most);
+    drafting = best_plan(rider.draft_record().chance(), own->cost, most);
     if (options.draft) drafting.guesses = std::max(drafting.guesses, 1);  // it was asked for
   }
   if (drafting.guesses > 0 && drafting.speed >= copying.speed) {
@@ -64,20 +61,20 @@ void Guesser::guess(const std::vector<Decoding*>& riders, PageSource& pages) {
   for (const Decoding* rider : riders) rows += rider->next_rows();
   if (2 * rows > kCheckedRows) return;
 
-  const Model* draft = nullptr;
+  const Draft* draft = nullptr;
   std::vector<std::pair<Decoding*, int>> wanted;
   for (Decoding* rider : riders) {
     if (const int count = plan(*rider, int(kCheckedRows / rows) - 1, draft))
       wanted.emplace_back(rider, count);
   }
   if (draft && draft != drafting_with_)
-    drafter_.emplace(*(drafting_with_ = draft), backend_, nullptr);
+    drafter_.emplace((drafting_with_ = draft)->model, backend_, nullptr);
 
   // The draft reads the real cache, and its own keys and values are overwritten by the check.
   while (!wanted.empty()) {
     Batch batch;
     for (const auto& [rider, count] : wanted) rider->schedule_draft(batch, pages);
-    drafter_->embed(*draft->decoder, batch);
+    drafter_->embed(*draft->model.decoder, batch);
     drafter_->decode(batch);
     size_t kept = 0;
     for (const auto& [rider, count] : wanted) {

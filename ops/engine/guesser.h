@@ -13,20 +13,18 @@ namespace fg {
 
 class Guesser {
  public:
-  Guesser(const Model& model, Backend& backend, Derived& derived)
-      : model_(model), backend_(backend), derived_(derived) {}
+  Guesser(Backend& backend, Derived& derived) : backend_(backend), derived_(derived) {}
 
   // Leaves guesses with those of the step's requests for which they are likely to pay.
   void guess(const std::vector<Decoding*>& riders, PageSource& pages);
 
  private:
   // How many guesses to make with a draft, or 0 after copying some or deciding against any.
-  int plan(Decoding& rider, int most, const Model*& draft);
+  int plan(Decoding& rider, int most, const Draft*& draft);
 
-  const Model& model_;
   Backend& backend_;
   Derived& derived_;
-  const Model* drafting_with_ = nullptr;
+  const Draft* drafting_with_ = nullptr;
   std::optional<Transformer> drafter_;
 };
 

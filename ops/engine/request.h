@@ -3,6 +3,7 @@
 
 #include <exception>
 #include <memory>
+#include <thread>
 #include <vector>
 
 #include "engine/input.h"
@@ -14,6 +15,8 @@ namespace fg {
 struct JobState {
   Options options;
   int64_t unfinished = 0, steps = 0, steps_seen = 0;
+  std::thread::id user = std::this_thread::get_id();  // who last submitted it or waited for it
+  bool parked = false;  // out of the engine's queues, until somebody waits for it
 };
 
 struct Request {

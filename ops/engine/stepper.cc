@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "common/error.h"
+
 namespace fg {
 namespace {
 
@@ -10,10 +12,6 @@ namespace {
 constexpr int kMaxLiveRows = 256;
 // Tokens per step, which bound the activations' memory and the stall for running requests.
 constexpr int kPromptBudget = 512, kSourceBudget = 1024;
-// Requests are admitted while the cache that they are likely to need stays below this. A length
-// limit is often far above what is generated, so it counts only up to kLikelyNewTokens.
-constexpr int64_t kCacheBudget = int64_t(2) << 30;
-constexpr int kLikelyNewTokens = 256;
 constexpr size_t kMaxStaticPrompts = 4;
 
 CacheShape shape_of(const std::optional<Stack>& stack, bool all_layers) {
@@ -26,18 +24,11 @@ Stepper::Stepper(const Model& model, Backend& backend)
     : model_(model),
       derived_(model, backend),
       transformer_(model, backend, &derived_),
-      guesser_(model, backend, derived_),
+      guesser_(backend, derived_),
       pages_(backend, shape_of(model.decoder, true)),
-      encoder_pages_(backend, shape_of(model.encoder, false)) {}
-
-int64_t Stepper::expected_bytes(const Request& request) const {
-  const Input& input = request.input;
-  const Options& options = request.job->options;
-  const int64_t own_prompt = input.prompt.size() - options.static_prompt.size();
-  const int64_t shared = input.source_length + own_prompt + input.prefix.size();
-  const int64_t each = divide_up(std::min(input.max_new_tokens, kLikelyNewTokens), kPageTokens);
-  return (divide_up(shared, kPageTokens) + options.rows() * each) * pages_.page_bytes();
-}
+      encoder_pages_(backend, shape_of(model.encoder, false)),
+      budget_(backend, pages_, encoder_pages_),
+      most_live_(kMaxLiveRows) {}
 
 const Stepper::StaticPrompt* Stepper::find_static_prompt(const Tokens& tokens) const {
   for (const StaticPrompt& known : static_prompts_) {
@@ -46,9 +37,12 @@ const Stepper::StaticPrompt* Stepper::find_static_prompt(const Tokens& tokens) c
   return nullptr;
 }
 
-void Stepper::admit(RequestQueue& waiting) {
+bool Stepper::admit(RequestQueue& waiting) {
+  if (waiting.empty()) return false;
+  const size_t before = live_.size();
   int rows = 0, source_tokens = 0;
-  int64_t bytes = 0, prompt_tokens = 0;
+  int64_t prompt_tokens = 0;
+  Need total;
   const Tokens* being_computed = nullptr;
   const auto count = [&](const Live& live) {
     const Options& options = live.request->job->options;
@@ -56,7 +50,7 @@ void Stepper::admit(RequestQueue& waiting) {
     const int64_t shared = options.static_prompt.size();
     const int64_t unfed = live.request->input.prompt.size() - std::max(fed, shared);
     rows += options.rows();
-    bytes += live.expected_bytes;
+    total = total + live.need;
     prompt_tokens += std::max<int64_t>(unfed, 0);
     if (fed < shared && !find_static_prompt(options.static_prompt)) {
       being_computed = &options.static_prompt;
@@ -68,17 +62,19 @@ void Stepper::admit(RequestQueue& waiting) {
     const Request& request = *waiting.front();
     if (request.done) continue;
     const Options& options = request.job->options;
-    const int64_t needed = expected_bytes(request);
+    const Need need = budget_.need(request);
     const int length = request.input.source_length;
-    const bool fits = rows + options.rows() <= kMaxLiveRows && bytes + needed <= kCacheBudget &&
+    const bool fits = rows + options.rows() <= kMaxLiveRows && live_.size() < most_live_ &&
                       prompt_tokens < kPromptBudget &&
-                      (source_tokens == 0 || source_tokens + length <= kSourceBudget);
+                      (source_tokens == 0 || source_tokens + length <= kSourceBudget) &&
+                      budget_.admits(total + need);
     if (!fits && !live_.empty()) break;
     if (being_computed && *being_computed == options.static_prompt) break;  // it can share soon
     source_tokens += length;
-    live_.push_back({waiting.front(), needed});
+    live_.push_back({waiting.front(), need});
     count(live_.back());
   }
+  return live_.size() > before;
 }
 
 void Stepper::encode(const std::vector<Live*>& sources, bool from_states) {
@@ -175,43 +171,68 @@ void Stepper::decode() {
   }
 }
 
+void Stepper::make_room(std::list<Live>::iterator first) {
+  const size_t affected = std::distance(first, live_.end());
+  for (auto live = first; live != live_.end(); ++live) {
+    live->decoding = nullptr;
+    live->set_back = true;
+  }
+  transformer_.release_memory();
+  most_live_ = std::max<size_t>(live_.size() - (affected + 1) / 2, 1);
+  if (live_.size() == 1 && static_prompts_.empty()) live_.front().error = std::current_exception();
+  static_prompts_.clear();
+}
+
 void Stepper::step() {
+  // A failed pass spoils the cache of every request in it. Newcomers first have passes of their
+  // own.
+  auto spoiled = std::find_if(live_.begin(), live_.end(), [](Live& live) { return !live.started; });
   try {
-    start_newcomers();
+    if (spoiled != live_.end()) start_newcomers();
+    spoiled = live_.begin();
+    if (budget_.exhausted()) throw std::bad_alloc();
     decode();
-  } catch (...) {
-    // Out of memory in the middle of a pass: no request's cache can be trusted.
-    for (Live& live : live_) live.error = std::current_exception();
+  } catch (const std::exception& error) {
+    if (status_of(error) == FG_NO_MEMORY) return make_room(spoiled);
+    for (; spoiled != live_.end(); ++spoiled) spoiled->error = std::current_exception();
   }
 }
 
-bool Stepper::publish() {
+bool Stepper::publish(RequestQueue& waiting) {
   bool any_ended = false;
-  for (Live& live : live_) {
-    Request& request = *live.request;
+  for (auto live = live_.rbegin(); live != live_.rend(); ++live) {
+    Request& request = *live->request;
     if (request.done) continue;
-    request.job->steps += std::exchange(live.advanced, false);
+    request.job->steps += std::exchange(live->advanced, false);
     try {
-      if (!live.decoding) {
-        request.values = std::move(live.encoded);
-      } else if (!live.error) {
-        live.decoding->report(request.results, request.values);
+      if (live->set_back && !live->error) {
+        waiting.push_front(live->request);
+        continue;
+      }
+      if (!live->decoding) {
+        request.values = std::move(live->encoded);
+      } else if (!live->error) {
+        live->decoding->report(request.results, request.values);
       }
     } catch (...) {
-      live.error = std::current_exception();
+      live->error = std::current_exception();
     }
-    if (live.error || !live.decoding || live.decoding->done()) {
-      request.error = live.error;
+    if (live->error || !live->decoding || live->decoding->done()) {
+      request.error = live->error;
       request.done = any_ended = true;
       --request.job->unfinished;
+      ++most_live_;
     }
   }
   drop_done();
+  if (live_.empty() && waiting.empty()) most_live_ = kMaxLiveRows;
   return any_ended;
 }
 
 void Stepper::drop_done() {
-  live_.remove_if([](const Live& live) { return live.request->done; });
+  live_.remove_if([](const Live& live) {
+    return live.request->done || live.set_back || live.request->job->parked;
+  });
   if (live_.empty()) transformer_.release_memory();
 }
 

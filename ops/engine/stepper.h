@@ -7,6 +7,7 @@
 
 #include "engine/decoding.h"
 #include "engine/guesser.h"
+#include "engine/memory_budget.h"
 #include "engine/request.h"
 #include "engine/transformer.h"
 
@@ -19,15 +20,21 @@ class Stepper {
   Stepper(const Model& model, Backend& backend);
 
   // These touch what callers see, and need the engines' lock.
-  void admit(RequestQueue& waiting);
-  // Returns whether a request has ended.
-  bool publish();
+  bool admit(RequestQueue& waiting);  // whether it admitted any
+  // Returns whether a request has ended. Those that the step set back return to `waiting`.
+  bool publish(RequestQueue& waiting);
   void drop_done();
+  template <class Visit>
+  void for_each_request(const Visit& visit) const {
+    for (const Live& live : live_) visit(live.request);
+  }
   bool idle() const { return live_.empty(); }
 
   // Encodes the newly admitted, then runs the decoder once. Errors go to the requests.
   void step();
 
+  MemoryBudget& budget() { return budget_; }
+  const Derived& derived() const { return derived_; }
   int64_t cache_bytes() const { return pages_.bytes_in_use(); }
   int64_t passes() const { return passes_; }
   int64_t tokens_computed() const { return tokens_computed_; }
@@ -35,10 +42,11 @@ class Stepper {
  private:
   struct Live {
     std::shared_ptr<Request> request;
-    int64_t expected_bytes;
+    Need need;
     std::unique_ptr<Decoding> decoding = nullptr;
     std::vector<float> encoded = {};  // the result of "encode"
     bool started = false, advanced = false;
+    bool set_back = false;  // it starts again later, and gets the same tokens
     std::exception_ptr error = nullptr;
   };
   struct StaticPrompt {
@@ -46,12 +54,13 @@ class Stepper {
     Track track;
   };
 
-  int64_t expected_bytes(const Request& request) const;
   const StaticPrompt* find_static_prompt(const Tokens& tokens) const;
   void keep_static_prompt(const Live& live);
   void start_newcomers();
   void encode(const std::vector<Live*>& sources, bool from_states);
   void decode();
+  // Sets back the requests from `first` on, or fails one that ran out of memory alone.
+  void make_room(std::list<Live>::iterator first);
 
   const Model& model_;
   Derived derived_;
@@ -59,7 +68,9 @@ class Stepper {
   Guesser guesser_;
   PageSource pages_, encoder_pages_;
   std::deque<StaticPrompt> static_prompts_;  // oldest first
+  MemoryBudget budget_;
   std::list<Live> live_;
+  size_t most_live_;  // lowered when memory runs out, and raised as requests end
   std::atomic<int64_t> passes_ = 0, tokens_computed_ = 0;
 };
 

@@ -80,6 +80,9 @@ fg_status fg_list_gpus(const char** json);
 // How many bytes a second this many threads can read from memory, and their float32 operations.
 fg_status fg_measure_peak(int32_t threads, double* bytes_per_second, double* flops);
 
+// Refuses results of this size if the host's memory cannot hold them.
+fg_status fg_check_result_bytes(int64_t bytes);
+
 // ---- Jobs: a list of inputs with one set of options ----
 
 typedef struct {
@@ -112,8 +115,8 @@ typedef struct {
 fg_status fg_wait(fg_job* job, int32_t milliseconds, int32_t each_step, fg_progress* progress);
 
 // Runs one step for all of the engine's jobs, or sleeps through another thread's. Returns at once
-// if there is no work.
-fg_status fg_step(fg_engine* engine);
+// if there is no work. With until_news it goes on, for up to 100 ms, until an input starts or ends.
+fg_status fg_step(fg_engine* engine, int32_t until_news, int32_t* work_is_left);
 
 // One input's state as JSON, valid until this thread's next call; fails with that input's error.
 // The first `skip` ids and log-probabilities of each hypothesis are left out.

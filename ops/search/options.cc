@@ -9,7 +9,18 @@ namespace fg {
 namespace {
 
 constexpr int kMaxInt = INT32_MAX;
-constexpr size_t kMaxEndTokens = 256;
+constexpr size_t kMaxEndTokens = 256, kMaxBadSequences = 1 << 16;
+
+// Ascending and apart, so that however many were given, a step bans no token twice.
+std::vector<TokenRange> merged(std::vector<TokenRange> ranges) {
+  std::sort(ranges.begin(), ranges.end(), [](auto a, auto b) { return a.begin < b.begin; });
+  std::vector<TokenRange> apart;
+  for (const TokenRange& range : ranges) {
+    if (apart.empty() || range.begin > apart.back().end) apart.push_back(range);
+    apart.back().end = std::max(apart.back().end, range.end);
+  }
+  return apart;
+}
 
 void read_constraints(Fields& fields, Options& options) {
   const int last = options.vocabulary - 1;
@@ -47,6 +58,11 @@ void read_constraints(Fields& fields, Options& options) {
       if (ends.size() != 2) refuse("invalid_slices holds ", slice.describe(), "; it takes pairs");
       if (ends[0] < ends[1]) options.suppressed.push_back({ends[0], ends[1]});
     }
+  }
+  options.suppressed = merged(std::move(options.suppressed));
+  if (options.bad_sequences.size() > kMaxBadSequences) {
+    refuse("bad_words_ids has ", options.bad_sequences.size(),
+           " sequences of several tokens; the most is ", kMaxBadSequences);
   }
 }
 

@@ -32,6 +32,7 @@ class Sampler final : public Search {
     for (size_t i = 0; i < sequences_.size(); ++i) {
       const Hypothesis& sequence = sequences_[i];
       Hypothesis& copy = results.hypotheses[i];
+      if (copy.tokens.size() > sequence.tokens.size()) continue;  // the search has started again
       catch_up(copy.tokens, sequence.tokens);
       catch_up(copy.log_probs, sequence.log_probs);
       catch_up(copy.top_log_probs, sequence.top_log_probs);

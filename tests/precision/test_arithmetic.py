@@ -108,10 +108,14 @@ def test_a_weight_too_large_for_float16_is_named_and_fits_bfloat16():
 def test_weights_that_are_not_finite_are_refused(name, value):
     reference = Model("decoder", SCREENED_VOCABULARY)
     reference.weights[name][5, 60] = value
-    for precision in PRECISIONS[1:]:
+    for precision in PRECISIONS:
         with pytest.raises(ValueError, match=f"{name} holds a weight that is NaN, infinite"):
             reference.pack(precision)
-    # float32 copies them unread. Neither the screen nor a draft may hide what they give.
-    engine = Engine(reference.pack("float32"), 1, "int8")
+    # Weights may also arrive packed. Neither the screen nor a draft may hide what they give.
+    reference.weights[name][5, 60] = 123
+    packed = reference.pack("float32")
+    stored = packed.buffers[packed.tensors[name]].view(np.float32)
+    stored[stored == 123] = value
+    engine = Engine(packed, 1, "int8")
     with pytest.raises(ValueError, match="logits are NaN or infinite"):
         run(engine, [Input(SOURCE)], task="greedy", max_new_tokens=30)

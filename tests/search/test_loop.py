@@ -154,13 +154,23 @@ def test_forward_and_score(name):
 
 def test_step_moves_every_job():
     engine, inputs = new_engine(), random_inputs(2)
-    engine.step()
+    assert not engine.step()
     assert engine.info()["passes"] == 0
     with engine.submit(inputs[:1], GREEDY) as first, engine.submit(inputs[1:], GREEDY) as second:
         for _ in range(3):
-            engine.step()
+            assert engine.step()
         grown = [job.read(0).hypotheses[0].ids for job in (first, second)]
     assert grown == [output.hypotheses[0].ids[:3] for output in run(engine, inputs, **GREEDY)]
+
+
+def test_step_until_news_returns_when_an_input_starts_or_ends():
+    engine, inputs = new_engine(), [Input([3], max_new_tokens=5), Input([4], max_new_tokens=9)]
+    seen = []
+    with engine.submit(inputs, GREEDY) as job:
+        while engine.step(until_news=True):
+            seen.append(len(job.read(1).hypotheses[0].ids))
+        assert job.read(1).done
+    assert {1, 5} <= set(seen)  # and others, if the machine stalls
 
 
 @pytest.mark.parametrize("count", [0, 3, 20])

@@ -1,0 +1,22 @@
+// What the system lets this process use.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace fg {
+
+constexpr int kMaxThreads = 256;
+
+// The CPUs of its affinity mask, within its cgroups' quota.
+int usable_cpus();
+
+// What it could still take, by the account of the system, its cgroups and its resource limits.
+int64_t free_host_bytes();
+
+// The tightest limits of the process's cgroups, of version 1 or 2, and of their ancestors.
+// Tests have a `root` that stands in for "/".
+int cgroup_cpus(const std::string& root = "");
+int64_t cgroup_free_bytes(const std::string& root = "");
+
+}  // namespace fg

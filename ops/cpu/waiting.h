@@ -1,0 +1,114 @@
+// What the pool's threads do between tasks.
+#pragma once
+
+#include <sched.h>
+#include <time.h>
+
+#include <algorithm>
+#include <chrono>
+#include <thread>
+
+#include "common/random.h"
+#include "cpu/thread_pool.h"
+
+namespace fg::cpu {
+
+using Clock = std::chrono::steady_clock;
+
+// One thread's waiting, and what it fetches meanwhile.
+class Waiter {
+ public:
+  void expect(const Upcoming& upcoming, int thread, int threads) {
+    if (!upcoming.data) return;
+    const auto start = [&](int i) {
+      return reinterpret_cast<uintptr_t>(upcoming.data) +
+             upcoming.tasks * i / threads * upcoming.task_bytes;
+    };
+    next_ = start(thread);
+    end_ = std::min(start(thread + 1), next_ + kMostBytes);
+  }
+
+  template <class Condition>
+  bool spin_briefly(const Condition& met) {
+    for (int pauses = 0; pauses < kPausesPerYield; pauses += next_ >= end_) {
+      if (met()) return true;
+      for (int i = 0; i < kLinesPerPause && next_ < end_; ++i, next_ += 64) {
+        __builtin_prefetch(reinterpret_cast<const void*>(next_), 0, 2);
+      }
+      pause();
+    }
+    sched_yield();
+    return false;
+  }
+
+ private:
+  // A few microseconds. After that a waiter offers its CPU to any thread that needs one.
+  static constexpr int kPausesPerYield = 128;
+  static constexpr uintptr_t kMostBytes = 256 << 10;  // leaves room in the second-level cache
+  static constexpr int kLinesPerPause = 8;            // about what memory delivers in that time
+
+  static void pause() {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    asm volatile("yield");
+#endif
+  }
+
+  uintptr_t next_ = 0, end_ = 0;
+};
+
+// A worker that must share its CPU helps nobody: it slows the other thread, and each time that it
+// loses the CPU within a task, its whole team waits. So it stands aside, and the others take its
+// tasks. That holds whoever the rival is: another engine, another process, or a cgroup's quota.
+class Courtesy {
+ public:
+  explicit Courtesy(int thread) : luck_(uint64_t(thread) ^ reinterpret_cast<uintptr_t>(this)) {}
+
+  // Naps if the CPU has been shared for a while. Returns the time.
+  Clock::time_point give_way() {
+    const Clock::time_point now = Clock::now();
+    if (now - since_ < kSpell) return now;
+    const Clock::duration used = cpu_time();
+    // One bad spell proves nothing: the whole process may have been stopped.
+    const bool shared = used - used_ < kFairShare * (now - since_);
+    strikes_ = shared ? strikes_ + 1 : std::max(strikes_ - 1, 0);
+    since_ = now;
+    used_ = used;
+    if (strikes_ == 0) nap_ = kShortestNap;
+    // By lot, or two workers on one CPU would both leave it.
+    if (!shared || strikes_ < kStrikes || (luck_ = scramble(luck_)) % 2) return now;
+    excuse([&] { std::this_thread::sleep_for(nap_); });
+    nap_ = std::min(2 * nap_, kLongestNap);
+    strikes_ = kStrikes - 1;
+    return Clock::now();
+  }
+
+  // Leaves the time that `sleep` takes out of the account.
+  template <class Sleep>
+  void excuse(const Sleep& sleep) {
+    const Clock::time_point start = Clock::now();
+    sleep();
+    since_ += Clock::now() - start;
+  }
+
+ private:
+  // A spell spans several of the scheduler's time slices.
+  static constexpr std::chrono::milliseconds kSpell{10}, kShortestNap{20}, kLongestNap{320};
+  static constexpr double kFairShare = 0.6;
+  static constexpr int kStrikes = 3;
+
+  static Clock::duration cpu_time() {
+    timespec time;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+    return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+  }
+
+  Clock::time_point since_ = Clock::now();
+  Clock::duration used_ = cpu_time();
+  int strikes_ = 0;
+  std::chrono::milliseconds nap_ = kShortestNap;
+  uint64_t luck_;
+};
+
+}  // namespace fg::cpu

@@ -1,0 +1,78 @@
+#include "engine/memory_budget.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "common/error.h"
+#include "common/machine.h"
+
+namespace fg {
+namespace {
+
+constexpr int64_t kLikelyBudget = int64_t(2) << 30;
+// How far a length limit counts while an end token may come first.
+constexpr int kLikelyNewTokens = 256, kReservedNewTokens = 4096;
+// The rest of memory is for activations, and for the rest of the program.
+constexpr double kReservedShare = 0.75, kUsedShare = 0.875;
+// Less than this is not worth asking the system about.
+constexpr int64_t kTrifle = 64 << 20;
+
+std::string megabytes(double bytes) { return text(std::llround(bytes / 1e6), " MB"); }
+
+}  // namespace
+
+Need MemoryBudget::need(const Request& request) const {
+  const Input& input = request.input;
+  const Options& options = request.job->options;
+  const auto pages = [](int64_t tokens) { return divide_up(tokens, kPageTokens); };
+  const auto bytes = [&](int64_t prompt, int new_tokens) {
+    const int64_t shared = pages(input.source_length) + pages(prompt + input.prefix.size());
+    return (shared + options.rows() * pages(new_tokens)) * pages_.page_bytes() +
+           pages(input.source_length) * encoder_pages_.page_bytes();
+  };
+  const int most = input.max_new_tokens;
+  const int least = options.end_tokens.empty() ? most : input.min_new_tokens;
+  return {
+      bytes(input.prompt.size() - options.static_prompt.size(), std::min(most, kLikelyNewTokens)),
+      bytes(input.prompt.size(), std::min(most, std::max(least, kReservedNewTokens)))};
+}
+
+bool MemoryBudget::fits(int64_t bytes, double share, bool measure_now) {
+  if (bytes <= kTrifle) return true;
+  if (pace_.due() || measure_now) capacity_ = backend_.free_bytes() + pages_.bytes_in_use();
+  return bytes <= share * capacity_;
+}
+
+void MemoryBudget::check(const Request& request, const std::string& name) {
+  const int64_t bytes = need(request).reserved;
+  if (fits(bytes, kReservedShare, true)) return;
+  const Input& input = request.input;
+  const Options& options = request.job->options;
+  const std::string shortage =
+      text(" may need ", megabytes(bytes), " of cache, and the free memory allows ",
+           megabytes(kReservedShare * capacity_));
+  if (!options.generates()) refuse(name, shortage, "; shorten it");
+  refuse(name, shortage, ": it has ", input.source_length + input.prompt.size(), " tokens, and ",
+         options.rows(), " sequences of up to ", input.max_new_tokens, " new ones; lower ",
+         options.task == Task::kBeam ? "num_beams" : "num_return_sequences",
+         " or max_new_tokens, or shorten it");
+}
+
+bool MemoryBudget::admits(const Need& need) {
+  return need.likely <= kLikelyBudget && fits(need.reserved, kReservedShare);
+}
+
+bool MemoryBudget::exhausted() {
+  const int64_t used = pages_.bytes_in_use();
+  return !fits(used, kUsedShare) && !fits(used, kUsedShare, true);
+}
+
+void check_result_bytes(double bytes, const char* remedy) {
+  if (bytes <= kTrifle) return;
+  if (const double room = kReservedShare * free_host_bytes(); bytes > room) {
+    refuse("the results would take at least ", megabytes(bytes), ", and the free memory allows ",
+           megabytes(room), "; ", remedy);
+  }
+}
+
+}  // namespace fg

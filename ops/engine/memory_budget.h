@@ -1,0 +1,51 @@
+// How much memory requests need, and how much there is for them.
+#pragma once
+
+#include <atomic>
+#include <string>
+
+#include "common/pace.h"
+#include "engine/cache.h"
+#include "engine/request.h"
+
+namespace fg {
+
+// A length limit is often far above what is generated, so there are two figures.
+struct Need {
+  int64_t likely = 0;
+  int64_t reserved = 0;  // what must be there, though only the tokens that come will take it
+  Need operator+(const Need& other) const {
+    return {likely + other.likely, reserved + other.reserved};
+  }
+};
+
+class MemoryBudget {
+ public:
+  MemoryBudget(const Backend& backend, const PageSource& pages, const PageSource& encoder_pages)
+      : backend_(backend), pages_(pages), encoder_pages_(encoder_pages) {}
+
+  Need need(const Request& request) const;
+
+  // Refuses a request that would not fit even alone. Any thread may call it.
+  void check(const Request& request, const std::string& name);
+
+  // Whether a batch with this total need may run.
+  bool admits(const Need& need);
+
+  // Whether the cache has grown so far that the system might soon end the process.
+  bool exhausted();
+
+ private:
+  // Whether `bytes` are within this share of the memory that is free or holds the cache.
+  bool fits(int64_t bytes, double share, bool measure_now = false);
+
+  const Backend& backend_;
+  const PageSource &pages_, &encoder_pages_;
+  Pace pace_;
+  std::atomic<int64_t> capacity_ = 0;
+};
+
+// Refuses results that the host's memory cannot hold.
+void check_result_bytes(double bytes, const char* remedy);
+
+}  // namespace fg
