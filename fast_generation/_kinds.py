@@ -10,7 +10,14 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
-show = reprlib.repr
+from fast_generation import limits
+
+
+class _Short(reprlib.Repr):
+    repr_bytes = repr_bytearray = reprlib.Repr.repr_str  # cut before they are spelled out
+
+
+show = _Short().repr
 
 
 @dataclass(frozen=True)
@@ -20,13 +27,27 @@ class Kind:
     """Gives plain Python values, or raises a bare TypeError or ValueError."""
     parse: Callable[[str], Any] | None = json.loads
     """Reads a command-line word; None if there can be no flag."""
+    measured: bool = True
 
     def check(self, name: str, value: Any) -> Any:
+        if self.measured:
+            limits.check(name, entries(value), "entries", limits.ENTRIES)
         try:
             return self.convert(value)
         except (TypeError, ValueError, OverflowError) as error:
             refusal = TypeError if isinstance(error, TypeError) else ValueError
             raise refusal(f"{name} is {show(value)}; it must be {self.description}") from None
+
+
+def entries(value: Any, depth: int = 2) -> int:
+    """How many values a list or an array holds, counted without copying them."""
+    if isinstance(value, range):
+        return max((value.stop - value.start) // value.step, 0)
+    if not isinstance(value, list | tuple):
+        return math.prod(getattr(value, "shape", ()))
+    if depth == 1 or len(value) > limits.ENTRIES or set(map(type, value)) <= {int, str}:
+        return len(value)
+    return sum(entries(item, depth - 1) for item in value)
 
 
 def plain(value: Any) -> Any:
@@ -150,5 +171,7 @@ PROMPT = Kind("a string or a flat list of ids", _prompt, str)
 FUNCTION = Kind("a function", _function, None)
 
 # In a graph these two are tensors, which must not be read, so their users check them.
-SEEDS = Kind("an integer, or one per input", lambda value: value)
-PER_INPUT = Kind("a string or a list of ids, or one per input", lambda value: value, str)
+SEEDS = Kind("an integer, or one per input", lambda value: value, measured=False)
+PER_INPUT = Kind(
+    "a string or a list of ids, or one per input", lambda value: value, str, measured=False
+)

@@ -6,17 +6,31 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from fast_generation import _kinds as kinds
+from fast_generation import limits
 from fast_generation.engine import Input
+from fast_generation.forking import no_fork
 from fast_generation.spec import Spec, Stack
 from fast_generation.text import Tokenizer
 
 _RELATIVE_OFFSET = 128  # dialogue_encode's max_response_len
 
 
+def _rows(value: Any) -> Any:
+    """As `plain`, but a large array's rows stay arrays until each is measured."""
+    if hasattr(value, "__array__") and kinds.entries(value) > limits.ENTRIES:
+        array = np.asarray(value)
+        if array.ndim > 1 or array.dtype.kind in "OU":
+            return list(array)
+        return [array]  # too long for one input, and that is what it will be told
+    return [value] if isinstance(value, range) and value[limits.ENTRIES :] else kinds.plain(value)
+
+
 def as_list(name: str, inputs: Any) -> Sequence[Any]:
     """`inputs` as one item per input. A lone string is a list of one."""
-    if isinstance(inputs := kinds.plain(inputs), str):
+    if isinstance(inputs := _rows(inputs), str):
         return [inputs]
     if isinstance(inputs, bytes | Mapping | set) or not isinstance(inputs, Iterable):
         raise TypeError(
@@ -25,10 +39,14 @@ def as_list(name: str, inputs: Any) -> Sequence[Any]:
     return inputs if isinstance(inputs, list) else list(inputs)
 
 
+def _is_id(value: Any) -> bool:
+    return type(value) is int or (kinds.entries(value) == 1 and isinstance(kinds.plain(value), int))
+
+
 def per_input(name: str, value: Any, count: int) -> Sequence[Any]:
     """An option that holds one text or id list for all inputs, or one for each."""
-    value = kinds.plain(value)
-    if not isinstance(value, list) or all(isinstance(kinds.plain(v), int) for v in value):
+    value = _rows(value)
+    if not isinstance(value, list) or all(map(_is_id, value[: limits.ENTRIES])):
         return [value] * count
     if len(value) != count:
         raise ValueError(f"{name} has {len(value)} entries for {count} inputs; pass one for each")
@@ -40,6 +58,7 @@ def is_conversation(item: Any) -> bool:
 
 
 def _check_messages(messages: Sequence[Any]) -> None:
+    limits.check("messages", len(messages), "entries", limits.MESSAGES)
     for index, message in enumerate(messages):
         fields = message if isinstance(message, Mapping) else {}
         if not all(isinstance(fields.get(key), str) for key in ("role", "content")):
@@ -47,6 +66,8 @@ def _check_messages(messages: Sequence[Any]) -> None:
                 f"messages[{index}] is {kinds.show(message)}; "
                 "it must be like {'role': 'user', 'content': 'Hello'}"
             )
+    size = sum(len(message["role"]) + len(message["content"]) for message in messages)
+    limits.check("messages", size, "characters", limits.CHARACTERS)
 
 
 @dataclass(frozen=True)
@@ -61,13 +82,23 @@ class Layout:
         assert self.spec.decoder, "only a lone encoder has none, and no checkpoint is one"
         return self.spec.decoder
 
-    def encode(self, name: str, text: str, *, target: bool = False) -> list[int]:
+    @property
+    def _positions(self) -> int:
+        """The most tokens that an input can have."""
+        return (self.spec.encoder or self.decoder).max_positions
+
+    def _encode(
+        self, name: str, text: str, most: int, *, keep_end: bool = False, target: bool = False
+    ) -> list[int]:
+        """Of a text with far more than `most` tokens, only the start or the end is read."""
         tokenizer = self.need_tokenizer(name, text)
+        limits.check(name, len(text), "characters", limits.CHARACTERS)
         try:
             text.encode()
         except UnicodeEncodeError as error:
             raise ValueError(f"{name} is {kinds.show(text)}, which is no valid text") from error
-        return tokenizer.encode_target(text) if target else tokenizer.encode(text)
+        encode = tokenizer.encode_target if target else tokenizer.encode
+        return limits.encode_enough(encode, text, most, keep_end)
 
     def need_tokenizer(self, name: str, value: object) -> Tokenizer:
         if self.tokenizer is None:
@@ -77,12 +108,16 @@ class Layout:
             )
         return self.tokenizer
 
-    def continuation(self, name: str, item: Any, head: Sequence[int] = ()) -> list[int]:
-        """A prefix or a target. `head` goes before text; ids stay as they are."""
-        item = kinds.PROMPT.check(name, item)
-        if not isinstance(item, str):
-            return list(item)
-        return [*head, *self.encode(name, item, target=True)] if item else []
+    def continuation(
+        self, name: str, item: Any, head: Sequence[int] = (), *, target: bool = True
+    ) -> list[int]:
+        """A prefix, a target or a static prompt. `head` goes before text; ids stay as they are."""
+        ids = item = kinds.PROMPT.check(name, item)
+        positions = self.decoder.max_positions
+        if isinstance(item, str):
+            ids = [*head, *self._encode(name, item, positions, target=target)] if item else []
+        _refuse_excess(name, len(ids), positions, "shorten it")
+        return list(ids)
 
     def token_limit(self, truncate: bool | int | None, reserved: int) -> int | None:
         """The most tokens that `truncate` leaves an input, with `reserved` positions to follow."""
@@ -113,17 +148,27 @@ class Layout:
         if title is not None and not (isinstance(title, str) and isinstance(item, str)):
             raise TypeError(f"title is {kinds.show(title)}; it and {name} must both be text")
         if self.spec.kind == "prefix_lm":
-            return self._prefix_lm_row(name, item, limit, title, position_style)
+            row = self._prefix_lm_row(name, item, limit, title, position_style)
+        else:
+            row = self._plain_row(name, item, limit, continued and not self.spec.encoder, framed)
+        _refuse_excess(name, len(row.tokens), self._positions, "shorten it, or pass truncate=True")
+        return row
 
+    def _plain_row(
+        self, name: str, item: Any, limit: int | None, keep_end: bool, framed: bool
+    ) -> Input:
         head: Sequence[int] = ()
         tail: Sequence[int] = ()
         if isinstance(item, str):
-            body, tokenizer = self.encode(name, item), self.need_tokenizer(name, item)
+            body = self._encode(name, item, self._positions, keep_end=keep_end)
+            tokenizer = self.need_tokenizer(name, item)
             head, tail = tokenizer.head if framed else (), tokenizer.tail
         elif is_conversation(item):
-            from fast_generation.text import chat
+            with no_fork:
+                from fast_generation.text import chat
 
-            body = self.encode(name, chat.render(self.need_tokenizer(name, item), item))
+            text = chat.render(self.need_tokenizer(name, item), item)
+            body = self._encode(name, text, self._positions, keep_end=keep_end)
         else:
             body = item
             end = list(self.tokenizer.tail) if self.tokenizer else []
@@ -131,7 +176,7 @@ class Layout:
                 body, tail = body[: -len(end)], end
         if limit is not None:
             room = _room(name, limit, len(head) + len(tail))
-            body = body[-room:] if continued and self.spec.encoder is None else body[:room]
+            body = body[-room:] if keep_end else body[:room]
         return Input([*head, *body, *tail])
 
     def _prefix_lm_row(
@@ -173,32 +218,41 @@ class Layout:
         self, name: str, source: str, limit: int | None, title: str | None
     ) -> list[int]:
         start, separator = self._marks(name, source)
-        head = [start] if title is None else [start, *self.encode("title", title), separator]
+        head = [start]
+        if title is not None:
+            head += [*self._encode("title", title, self._positions), separator]
         room = None if limit is None else _room(name, limit, len(head) + 2)
-        return [*head, *self.encode(name, source)[:room], separator, start]
+        return [*head, *self._encode(name, source, self._positions)[:room], separator, start]
 
     def _dialogue_tokens(
         self, name: str, messages: Sequence[Mapping[str, str]], limit: int | None
     ) -> tuple[list[int], list[int]]:
         """Tokens and their roles. A first, system message is PLATO's knowledge."""
         start, separator = self._marks(name, messages[-1]["content"])
-        head, turns = [start], []
         for index, message in enumerate(messages):
-            ids = [*self.encode(name, message["content"]), separator]
-            if message["role"] == "system" and index == 0:
-                head += ids
-            elif message["role"] in ("user", "assistant"):
-                turns.append((ids, int(message["role"] == "user")))
-            else:
+            if message["role"] not in ("user", "assistant", *["system"] * (index == 0)):
                 raise ValueError(
                     f"messages[{index}] has the role {message['role']!r}; "
                     "it must be user or assistant, or system in the first message"
                 )
-        if limit is not None and turns:
-            room = _room(name, limit, len(head) + 2) + 1
-            while len(turns) > 1 and sum(len(ids) for ids, _ in turns) > room:
-                del turns[0]
-            turns[0] = turns[0][0][-room:], turns[0][1]
+
+        def ids_of(message: Mapping[str, str]) -> list[int]:
+            ids = self._encode(name, message["content"], self._positions, keep_end=True)
+            return [*ids, separator]
+
+        head = [start]
+        if messages[0]["role"] == "system":
+            head, messages = head + ids_of(messages[0]), messages[1:]
+        room = _room(name, limit, len(head) + 2) + 1 if limit is not None and messages else None
+        turns: list[tuple[list[int], int]] = []
+        count = 0
+        for message in reversed(messages):
+            count += len(ids := ids_of(message))
+            if room is not None and count > room and turns:
+                break
+            turns.insert(0, (ids[-room:] if room else ids, int(message["role"] == "user")))
+            if count > self._positions:
+                break
         tokens = [*head, *(token for ids, _ in turns for token in ids), start]
         return tokens, [*[0] * len(head), *(role for ids, role in turns for _ in ids), 0]
 
@@ -210,3 +264,11 @@ def _room(name: str, limit: int, fixed: int) -> int:
             "allow more, or ask for fewer new tokens"
         )
     return limit - fixed
+
+
+def _refuse_excess(name: str, count: int, positions: int, remedy: str) -> None:
+    """Here and now, before the rest of a long text or of a long list of inputs is read."""
+    if count > positions:
+        raise ValueError(
+            f"{name} has {count} tokens or more, but the model has {positions} positions; {remedy}"
+        )

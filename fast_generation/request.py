@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fast_generation import _kinds as kinds
+from fast_generation import limits
 from fast_generation.defaults import Defaults
 from fast_generation.engine import Input
 from fast_generation.options import NAMES, by_name, resolve
@@ -30,6 +31,7 @@ _POSITION_STYLES = ("continuous", "relative")
 
 
 def _seeds(seed: Any, count: int) -> Sequence[int]:
+    limits.check("seed", kinds.entries(seed), "entries", max(count, limits.ENTRIES))
     if isinstance(seed := kinds.plain(seed), list):
         if len(seed) != count:
             raise ValueError(f"seed has {len(seed)} entries for {count} inputs; pass one for each")
@@ -147,13 +149,16 @@ class Request:
 
     def _encode_static(self, text: str) -> list[int]:
         head = self.layout.need_tokenizer("static_prompt", text).head
-        return [*head, *self.layout.encode("static_prompt", text)]
+        return [*head, *self.layout.continuation("static_prompt", text, target=False)]
 
     def _check_rest(self) -> None:
         """Refuses what this model or this search cannot honour."""
         rest, layout = self.options | self.rest, self.layout
         if rest.get("stop"):
             layout.need_tokenizer("stop", rest["stop"])
+            limits.check("stop", len(rest["stop"]), "strings", limits.STOP_STRINGS)
+            longest = max(map(len, rest["stop"]))
+            limits.check("a string in stop", longest, "characters", limits.STOP_CHARACTERS)
         if rest.get("position_style", "continuous") not in _POSITION_STYLES:
             raise ValueError(
                 f"position_style is {rest['position_style']!r}; "

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Callable, Generator, Iterable, Iterator
 
@@ -17,19 +18,29 @@ Progress = Callable[[int], object]
 """Gets the number of finished inputs, several times a second."""
 
 
-class _Row:
+def _extended(state: Continuation, rest: Continuation) -> Continuation:
+    """Takes over the lists of `state`."""
+    state.ids.extend(rest.ids)
+    state.log_probs.extend(rest.log_probs)
+    state.top_log_probs.extend(rest.top_log_probs)
+    return dataclasses.replace(state, score=rest.score, finish_reason=rest.finish_reason)
+
+
+class Row:
     """One input of a window."""
 
     def __init__(self, request: Request, window: Window, index: int) -> None:
         self._request, self._window, self._index = request, window, index
         self._followers: list[Follower] = []
+        self._grows = request.options["task"] in ("greedy", "sample")
+        self._states: list[Continuation] = []
         self.ended = False
 
     def poll(self) -> Output:
         """Reads the new tokens, and ends the input once all its hypotheses have stopped."""
         output = self._read()
-        if self._request.options["task"] in ("greedy", "sample"):
-            pairs = self._followed(output)
+        if self._grows:
+            pairs = self.followed()
             for follower, state in pairs:
                 follower.feed(state)
             all_over = pairs and all(f.stopped or state.finish_reason for f, state in pairs)
@@ -48,18 +59,16 @@ class _Row:
         return self._followers[0].settled_texts(output.hypotheses[0]) if self._followers else ()
 
     def result(self) -> Result:
-        hypotheses = [follower.finish(state) for follower, state in self._followed(self._read())]
+        """Once a poll has found that the input has ended."""
+        hypotheses = [follower.finish(state) for follower, state in self.followed()]
         if self._request.options["task"] == "sample":
             hypotheses.sort(key=lambda hypothesis: -(hypothesis.score or 0.0))
         return Result.of(hypotheses)
 
-    def _read(self) -> Output:
-        with numbered_from(self._window.start):
-            return self._window.job.read(self._index)
-
-    def _followed(self, output: Output) -> list[tuple[Follower, Continuation]]:
+    def followed(self) -> list[tuple[Follower, Continuation]]:
+        """Each hypothesis as of the last poll; samples in the order of drawing."""
         request, rest = self._request, self._request.rest
-        for number in range(len(self._followers), len(output.hypotheses)):
+        for number in range(len(self._followers), len(self._states)):
             follower = Follower(
                 request.layout.tokenizer,
                 rest.get("stop", ()),
@@ -70,7 +79,17 @@ class _Row:
                 functools.partial(self._call_back, number) if "callback" in rest else None,
             )
             self._followers.append(follower)
-        return list(zip(self._followers, output.hypotheses, strict=True))
+        return list(zip(self._followers, self._states, strict=True))
+
+    def _read(self) -> Output:
+        # Samples that have not ended are equally long.
+        known = max((len(state.ids) for state in self._states), default=0) if self._grows else 0
+        with numbered_from(self._window.start):
+            output = self._window.job.read(self._index, known)
+        if known:
+            output.hypotheses[:] = map(_extended, self._states, output.hypotheses)
+        self._states = output.hypotheses
+        return output
 
     def _call_back(self, number: int, state: Continuation, step: int) -> object:
         tokenizer = self._request.layout.tokenizer
@@ -93,7 +112,7 @@ def results(engine: Engine, request: Request, progress: Progress | None = None) 
     jobs = windows(engine, len(request.inputs), request.row, request.options, overlap=not watched)
     with contextlib.closing(jobs), named_as(request.spellings):
         for window in jobs:
-            rows = [_Row(request, window, index) for index in range(window.job.size)]
+            rows = [Row(request, window, index) for index in range(window.job.size)]
             for first, row in enumerate(rows):
                 while not row.has_ended():
                     window.job.advance(each_step=watched)
@@ -104,7 +123,7 @@ def results(engine: Engine, request: Request, progress: Progress | None = None) 
                 yield row.result()
 
 
-def _poll_started(rows: list[_Row]) -> None:
+def _poll_started(rows: list[Row]) -> None:
     """Inputs start in order, so the first without a token ends the look."""
     for row in rows:
         if not row.ended:
@@ -124,7 +143,7 @@ def pieces(engine: Engine, request: Request) -> Generator[str, None, Result]:
 
     def follow() -> Generator[str, None, Result]:
         with window.job:
-            row, shown = _Row(request, window, 0), 0
+            row, shown = Row(request, window, 0), 0
             while not row.ended:
                 window.job.advance(each_step=True)
                 for text in row.settled_texts(row.poll()):

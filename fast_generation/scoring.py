@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from fast_generation import _kinds as kinds
 from fast_generation.batches import numbered_from, windows
 from fast_generation.defaults import Defaults
-from fast_generation.engine import Engine, Input
+from fast_generation.engine import Engine, Input, check_result_bytes
 from fast_generation.options import by_name
 from fast_generation.prompts import Layout, as_list
 from fast_generation.results import Scored
@@ -47,20 +47,34 @@ class Pass:
             )
 
     def scores(self, engine: Engine) -> Iterator[Scored]:
-        for row, values in self._run(engine, {"task": "score"}):
+        for row, values in self._run(engine, {"task": "score"}, self._row):
             log_probs = values.tolist()
             yield Scored(list(row.prefix or row.tokens[1:]), log_probs, float(sum(log_probs)))
 
     def logits(self, engine: Engine, log_probs: bool) -> Iterator[NDArray[np.float32]]:
         options = {"task": "forward", "log_probs": kinds.SWITCH.check("log_probs", log_probs)}
-        for _, values in self._run(engine, options):
-            yield values.reshape(-1, self._layout.decoder.vocab_size)
+        vocabulary = self._layout.decoder.vocab_size
+        measured = size = checked = 0
+
+        def measured_row(index: int) -> Input:
+            """All rows are read, in order, before any runs."""
+            nonlocal measured, size, checked
+            row = self._row(index)
+            if index == measured:
+                measured += 1
+                size += 4 * vocabulary * len(row.prefix or row.tokens)
+                if size > 2 * checked or measured == len(self.inputs):
+                    check_result_bytes(checked := size)
+            return row
+
+        for _, values in self._run(engine, options, measured_row):
+            yield values.reshape(-1, vocabulary)
 
     def _run(
-        self, engine: Engine, options: dict[str, Any]
+        self, engine: Engine, options: dict[str, Any], read_row: Callable[[int], Input]
     ) -> Iterator[tuple[Input, NDArray[np.float32]]]:
         options["decoder_start_token_id"] = self._start
-        jobs = windows(engine, len(self.inputs), self._row, options, overlap=False)
+        jobs = windows(engine, len(self.inputs), read_row, options, overlap=False)
         with contextlib.closing(jobs):
             for window in jobs:
                 for index, row in enumerate(window.rows):

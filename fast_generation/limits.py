@@ -1,0 +1,36 @@
+"""The limits that are checked before the engine sees anything. docs/limits.md has them all."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+CHARACTERS = 1 << 24
+"""Of a text, or of a conversation's messages together."""
+ENTRIES = 1 << 20
+"""Of a list of ids or an option's list, with those of its inner lists."""
+MESSAGES = 1 << 14
+STOP_STRINGS = 1024
+STOP_CHARACTERS = 1024
+
+_CHARACTERS_A_TOKEN = 5  # a little more than English has
+
+
+def check(name: str, count: int, unit: str, most: int) -> None:
+    if count > most:
+        raise ValueError(f"{name} has {count:,} {unit}; the most is {most:,}, so shorten it")
+
+
+def encode_enough(
+    encode: Callable[[str], list[int]], text: str, most: int, keep_end: bool
+) -> list[int]:
+    """The ids of the text, or of a start or end of it that has well over `most`.
+
+    The surplus keeps the cut far from the tokens that `truncate` leaves.
+    """
+    enough = most + most // 8 + 64
+    size = _CHARACTERS_A_TOKEN * enough
+    while 2 * size < len(text):
+        if len(ids := encode(text[-size:] if keep_end else text[:size])) >= enough:
+            return ids
+        size *= 2
+    return encode(text)
