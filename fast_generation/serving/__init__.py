@@ -1,0 +1,1 @@
+"""Servers. Each module imports its own libraries, so that only its users need them."""

@@ -1,0 +1,14 @@
+"""OpenAI's completion API over one `Generator`. `docs/server.md` describes it."""
+
+try:
+    from fast_generation.serving.http.app import create_app
+    from fast_generation.serving.http.listening import bind, run
+except ModuleNotFoundError as error:
+    if error.name not in ("fastapi", "starlette", "prometheus_client", "uvicorn"):
+        raise
+    raise ModuleNotFoundError(
+        f"the HTTP server needs {error.name}: install fast_generation with its [server] extra",
+        name=error.name,
+    ) from error
+
+__all__ = ["bind", "create_app", "run"]

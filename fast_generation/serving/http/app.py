@@ -1,0 +1,102 @@
+"""The routes."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from fastapi import FastAPI
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
+from starlette.routing import Route
+
+from fast_generation import _kinds as kinds
+from fast_generation.generator import Generator
+from fast_generation.serving import limits
+from fast_generation.serving.http.completions import Endpoint, Service
+from fast_generation.serving.http.errors import ApiError, json_response
+from fast_generation.serving.http.guard import KeyGuard
+from fast_generation.serving.http.model import ServedModel
+
+_ROUTES = "POST /v1/completions and /v1/chat/completions, and GET /v1/models, /health and /metrics"
+
+
+def create_app(
+    generator: Generator,
+    *,
+    name: str,
+    api_key: str | None = None,
+    defaults: Mapping[str, Any] | None = None,
+    max_queue: int = limits.MAX_QUEUE,
+    max_body_bytes: int = limits.MAX_BODY_BYTES,
+) -> FastAPI:
+    """An ASGI app that serves `generator` as the model `name`.
+
+    `defaults` are options of `Generator.generate`, for the requests that do not set them.
+    `api_key` guards every route but /health. Beyond `max_queue` requests that run or wait, a
+    request gets a 429.
+    """
+    for argument, limit in (("max_queue", max_queue), ("max_body_bytes", max_body_bytes)):
+        if kinds.INTEGER.check(argument, limit) < 1:
+            raise ValueError(f"{argument} is {limit}; it must be at least 1")
+    if api_key is not None and not (isinstance(api_key, str) and api_key.strip() == api_key != ""):
+        raise ValueError("api_key must be text that is not empty and has no space at either end")
+    model = ServedModel(generator, kinds.TEXT.check("name", name), defaults or {})
+    service = Service(model, max_queue, max_body_bytes)
+    page, page_headers = _page()
+
+    async def show_page(_: Request) -> Response:
+        return HTMLResponse(page, headers=page_headers)
+
+    async def health(_: Request) -> Response:
+        return json_response({"status": "ok"})
+
+    async def metrics(_: Request) -> Response:
+        return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    async def models(_: Request) -> Response:
+        return json_response({"object": "list", "data": [model.card()]})
+
+    async def one_model(request: Request) -> Response:
+        model.check_name(request.path_params["name"])
+        return json_response(model.card())
+
+    app = FastAPI(openapi_url=None)  # its pages would load scripts from elsewhere
+    app.router.routes += [
+        Route("/v1/completions", Endpoint(service, chat=False), methods=["POST"]),
+        Route("/v1/chat/completions", Endpoint(service, chat=True), methods=["POST"]),
+        Route("/v1/models", models),
+        Route("/v1/models/{name:path}", one_model),
+        Route("/health", health),
+        Route("/metrics", metrics),
+        Route("/", show_page),
+    ]
+    app.add_exception_handler(ApiError, _refuse)
+    app.add_exception_handler(HTTPException, _refuse)
+    if api_key is not None:
+        app.add_middleware(KeyGuard, key=api_key)
+    return app
+
+
+async def _refuse(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        message = f"there is no {request.method} {request.scope['path']}; there are {_ROUTES}"
+        error = ApiError(message, status=error.status_code, headers=error.headers)
+    return ApiError.of(error).response()
+
+
+def _page() -> tuple[str, dict[str, str]]:
+    """With a policy under which the browser runs this one script, and loads nothing."""
+    page = Path(__file__).with_name("page.html").read_text("utf-8")
+    script = page.partition("<script>")[2].partition("</script>")[0]
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    policy = (
+        f"default-src 'none'; script-src 'sha256-{digest}'; style-src 'unsafe-inline'; "
+        "img-src data:; connect-src 'self'; frame-ancestors 'none'"
+    )
+    return page, {"Content-Security-Policy": policy}

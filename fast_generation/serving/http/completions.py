@@ -1,0 +1,162 @@
+"""One completion request, from its body to its last byte or its client's leaving."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from fast_generation.serving.http import replies
+from fast_generation.serving.http.driver import Driver
+from fast_generation.serving.http.errors import ApiError
+from fast_generation.serving.http.fields import read_order
+from fast_generation.serving.http.generation import Generation
+from fast_generation.serving.http.guard import TooLarge, read_body, refuse_unread
+from fast_generation.serving.http.logprobs import Speller
+from fast_generation.serving.http.metrics import Metrics
+from fast_generation.serving.http.model import ServedModel
+
+_CLIENT_LEFT = 499
+_QUICK_BODY_BYTES = 4096  # tokenised within a millisecond or two
+_STREAM_HEADERS = [
+    (b"content-type", b"text/event-stream; charset=utf-8"),
+    (b"cache-control", b"no-cache"),
+    (b"x-accel-buffering", b"no"),  # or nginx holds the events back
+]
+
+
+class Service:
+    """What the two endpoints share."""
+
+    def __init__(self, model: ServedModel, max_queue: int, max_body_bytes: int) -> None:
+        self.model, self.max_body_bytes = model, max_body_bytes
+        self.driver, self.metrics = Driver(model.engine), Metrics(model.engine)
+        self._speller = Speller(model.tokenizer)
+        self._max_queue, self._queued = max_queue, 0
+        self._reader = ThreadPoolExecutor(1, "fast-generation-reader")
+
+    @contextlib.contextmanager
+    def place_in_queue(self) -> Iterator[None]:
+        if self._queued >= self._max_queue:
+            message = f"the queue is full, with {self._queued} requests; try again shortly"
+            raise ApiError(message, status=429, code="queue_full", headers={"Retry-After": "1"})
+        self._queued += 1
+        try:
+            with self.metrics.in_progress.track_inprogress():
+                yield
+        finally:
+            self._queued -= 1
+
+    async def prepare(self, body: bytes, chat: bool) -> Generation:
+        """Long bodies take turns on one thread, where they hold up no stream and no short one."""
+
+        def prepare() -> Generation:
+            order = read_order(body, chat, self.model.defaults.missing)
+            return Generation(self.model, self._speller, order)
+
+        if len(body) <= _QUICK_BODY_BYTES:
+            return prepare()
+        return await asyncio.get_running_loop().run_in_executor(self._reader, prepare)
+
+
+class Endpoint:
+    """Plain ASGI, since a client must be watched for leaving before its response begins."""
+
+    def __init__(self, service: Service, chat: bool) -> None:
+        self._service, self._chat = service, chat
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        exchange = _Exchange(self._service, self._chat, Request(scope, receive), send)
+        try:
+            await exchange.run()
+        finally:
+            name = "chat" if self._chat else "completions"
+            self._service.metrics.requests.labels(name, exchange.status).inc()
+
+
+class _Exchange:
+    def __init__(self, service: Service, chat: bool, request: Request, send: Send) -> None:
+        self._service, self._chat, self._request, self._send = service, chat, request, send
+        self._streaming = False
+        self.status = _CLIENT_LEFT
+
+    async def run(self) -> None:
+        try:
+            body = await read_body(self._request, self._service.max_body_bytes)
+        except ClientDisconnect:
+            return
+        except ApiError as error:
+            await self._fail(error)
+            return
+        self._start = time.perf_counter()
+        answering = asyncio.create_task(self._answer(body))
+        leaving = asyncio.create_task(self._until_client_leaves())
+        try:
+            await asyncio.wait([answering, leaving], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            answering.cancel()
+            leaving.cancel()
+
+    async def _until_client_leaves(self) -> None:
+        while (await self._request.receive())["type"] != "http.disconnect":
+            pass
+
+    async def _answer(self, body: bytes) -> None:
+        service = self._service
+        try:
+            with service.place_in_queue():
+                generation = await service.prepare(body, self._chat)
+                reply = replies.Reply(generation.order, service.model.name)
+                await (self._stream if generation.order.stream else self._whole)(generation, reply)
+        except Exception as error:
+            await self._fail(ApiError.of(error))
+
+    async def _whole(self, generation: Generation, reply: replies.Reply) -> None:
+        async with contextlib.aclosing(generation.pieces(self._service.driver)) as steps:
+            async for step in steps:
+                reply.add(step)
+        response = Response(reply.whole(generation.usage), media_type="application/json")
+        self._count(generation)
+        await response(self._request.scope, self._request.receive, self._send)
+
+    async def _stream(self, generation: Generation, reply: replies.Reply) -> None:
+        async with contextlib.aclosing(generation.pieces(self._service.driver)) as steps:
+            await anext(steps)  # until here, a refusal still gets its own status
+            await self._send(
+                {"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS}
+            )
+            self._streaming, first = True, True
+            async for step in steps:
+                await self._write(reply.events(step))
+                if first:
+                    self._service.metrics.first_token_seconds.observe(self._seconds())
+                    first = False
+        self._count(generation)
+        await self._write(reply.last_events(generation.usage), more=False)
+
+    async def _write(self, events: str, *, more: bool = True) -> None:
+        await self._send({"type": "http.response.body", "body": events.encode(), "more_body": more})
+
+    async def _fail(self, error: ApiError) -> None:
+        self.status = error.status
+        if self._streaming:
+            await self._write(replies.event(error.content()) + replies.DONE, more=False)
+        elif isinstance(error, TooLarge) and error.unread:
+            await refuse_unread(error, self._request.receive, self._send)
+        else:
+            await error.response()(self._request.scope, self._request.receive, self._send)
+
+    def _count(self, generation: Generation) -> None:
+        metrics, self.status = self._service.metrics, 200
+        metrics.prompt_tokens.inc(generation.usage.prompt_tokens)
+        metrics.completion_tokens.inc(generation.usage.completion_tokens)
+        metrics.request_seconds.observe(self._seconds())
+
+    def _seconds(self) -> float:
+        return time.perf_counter() - self._start

@@ -1,0 +1,68 @@
+"""The one thread that runs the engine for all requests. They read their results themselves."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+from fast_generation.engine import Engine
+
+
+class Watch:
+    """Tells a coroutine that its job may have moved on."""
+
+    def __init__(self, each_step: bool) -> None:
+        self.each_step = each_step
+        self.loop = asyncio.get_running_loop()
+        self.moved = asyncio.Event()
+        self.failure: Exception | None = None
+
+    async def wait(self) -> None:
+        await self.moved.wait()
+        self.moved.clear()
+        if self.failure:
+            raise self.failure
+
+
+class Driver:
+    """It never waits for a reader, and runs Python between steps only if one wants each step."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._watches: set[Watch] = set()
+        self._thread = ThreadPoolExecutor(1, "fast-generation-driver")
+        self._asked = False
+
+    @contextlib.contextmanager
+    def watch(self, *, each_step: bool) -> Iterator[Watch]:
+        """Enter it before submitting, and `start` afterwards."""
+        self._watches.add(watch := Watch(each_step))
+        try:
+            yield watch
+        finally:
+            self._watches.remove(watch)
+
+    def start(self) -> None:
+        if not self._asked:  # so at most one run waits behind the present one
+            self._asked = True
+            self._thread.submit(self._run)
+
+    def _run(self) -> None:
+        self._asked, busy = False, True
+        while busy and (watches := self._watches.copy()):
+            try:
+                busy = self._engine.step(until_news=not any(w.each_step for w in watches))
+            except Exception as error:
+                for watch in watches:
+                    watch.failure = error
+                busy = False
+            for loop in {watch.loop for watch in self._watches.copy()}:
+                with contextlib.suppress(RuntimeError):  # it has closed
+                    loop.call_soon_threadsafe(self._wake, loop)
+
+    def _wake(self, loop: asyncio.AbstractEventLoop) -> None:
+        for watch in self._watches.copy():
+            if watch.loop is loop:
+                watch.moved.set()

@@ -1,0 +1,216 @@
+"""A request's JSON body as an `Order`. Each field is honoured or refused by name."""
+
+from __future__ import annotations
+
+import difflib
+import json
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Any
+
+from fast_generation import _kinds as kinds
+from fast_generation.options import NAMES
+from fast_generation.serving import limits
+from fast_generation.serving.http.errors import ApiError
+from fast_generation.serving.http.inputs import read_messages, read_prompts, show
+
+_SHARED = ("model", "max_tokens", "n", "stream", "stream_options", "logprobs", "logit_bias")
+_FOR_CHAT = ("messages", "max_completion_tokens", "top_logprobs")
+_FOR_TEXT = ("prompt", "best_of", "echo")
+_OPTIONS = [name for name, option in NAMES.items() if option.kind.parse]
+# For these null means "the default", as in OpenAI's API. For our other options it can mean "off".
+_OPENAI_OPTIONS = ("temperature", "top_p", "seed", "stop")
+
+# Labels and hints, which change no answer at OpenAI either.
+_WITHOUT_EFFECT = (
+    "user",
+    "metadata",
+    "safety_identifier",
+    "service_tier",
+    "prediction",
+    "parallel_tool_calls",
+    "prompt_cache_key",
+    "prompt_cache_options",
+    "prompt_cache_retention",
+)
+# What the server cannot do, with the values that do not ask for it.
+_UNSUPPORTED: dict[str, tuple[object, ...]] = {
+    "frequency_penalty": (0,),
+    "presence_penalty": (0,),
+    "suffix": ("",),
+    "tools": ([],),
+    "functions": ([],),
+    "tool_choice": ("none", "auto"),
+    "function_call": ("none", "auto"),
+    "response_format": ({"type": "text"},),
+    "modalities": (["text"],),
+    "store": (False,),
+    "reasoning_effort": ("none",),
+    "verbosity": ("medium",),
+    "audio": (),
+    "moderation": (),
+    "web_search_options": (),
+}
+
+
+@dataclass
+class Order:
+    chat: bool
+    model: str | None = None
+    prompts: list[Any] = field(default_factory=list)
+    options: dict[str, Any] = field(default_factory=dict)
+    """Keywords of `Generator.generate`."""
+    spellings: dict[str, str] = field(default_factory=dict)
+    """An option's own name, to OpenAI's field that set it."""
+    best: int | None = None
+    """With `best_of`, how many of each prompt's sequences to return."""
+    banned: list[int] = field(default_factory=list)
+    """By `logit_bias`, beside what the options ban."""
+    logprobs: int | None = None
+    echo: bool = False
+    stream: bool = False
+    include_usage: bool = False
+
+
+def read_order(body: bytes, chat: bool, waivable: Collection[str]) -> Order:
+    """`waivable` are the checkpoint's settings that the engine lacks, which null turns off."""
+    fields = _parse(body)
+    _check_names(fields, chat, waivable)
+    order = Order(chat)
+    order.model = _read(fields, "model", kinds.TEXT)
+    if (needed := "messages" if chat else "prompt") not in fields:
+        raise ApiError(f"{needed} is missing", needed, code="missing_required_parameter")
+    order.prompts = [read_messages(fields[needed])] if chat else read_prompts(fields[needed])
+    _read_options(fields, order, waivable)
+    _read_streaming(fields, order)
+    _read_counts(fields, order)
+    _read_logprobs(fields, order)
+    _read_bias(fields.get("logit_bias"), order)
+    return order
+
+
+def _parse(body: bytes) -> dict[str, Any]:
+    try:
+        fields = json.loads(body)
+    except (ValueError, RecursionError) as error:
+        raise ApiError(f"the body is not valid JSON: {error}", code="invalid_json") from None
+    if not isinstance(fields, dict):
+        raise ApiError(f"the body is {show(fields)}; it must be a JSON object", code="invalid_json")
+    return fields
+
+
+def _check_names(fields: dict[str, Any], chat: bool, waivable: Collection[str]) -> None:
+    own, foreign = (_FOR_CHAT, _FOR_TEXT) if chat else (_FOR_TEXT, _FOR_CHAT)
+    known = {*_SHARED, *own, *_OPTIONS, *_WITHOUT_EFFECT, *_UNSUPPORTED}
+    for name, value in fields.items():
+        if name not in known and not (name in waivable and value is None):
+            close = difflib.get_close_matches(name[:100], known, n=1, cutoff=0.7)
+            advice = f"did you mean {close[0]}?" if close else "leave it out"
+            if name in foreign:
+                advice = f"it belongs to /v1/{'' if chat else 'chat/'}completions"
+            message = f"{name[:100]} is not a field of this request; {advice}"
+            raise ApiError(message, name[:100], code="unknown_parameter")
+        if name in _UNSUPPORTED and value is not None and value not in _UNSUPPORTED[name]:
+            advice = "use repetition_penalty" if name.endswith("_penalty") else "leave it out"
+            message = f"{name} is {show(value)}, which this server does not support; {advice}"
+            raise ApiError(message, name, code="unsupported_parameter")
+
+
+def _read(fields: dict[str, Any], name: str, kind: kinds.Kind) -> Any:
+    try:
+        return None if fields.get(name) is None else kind.convert(fields[name])
+    except (TypeError, ValueError, OverflowError):
+        expected = "true or false" if kind is kinds.SWITCH else kind.description
+        raise ApiError(f"{name} is {show(fields[name])}; it must be {expected}", name) from None
+
+
+def _read_within(fields: dict[str, Any], name: str, kind: kinds.Kind, low: int, high: int) -> Any:
+    if (value := _read(fields, name, kind)) is not None and not low <= value <= high:
+        raise ApiError(f"{name} is {show(value)}; it must be from {low} to {high}", name)
+    return value
+
+
+def _read_options(fields: dict[str, Any], order: Order, waivable: Collection[str]) -> None:
+    _read_within(fields, "temperature", kinds.NUMBER, 0, 2)
+    _read_within(fields, "top_p", kinds.NUMBER, 0, 1)
+    for name, value in fields.items():
+        if (name in NAMES or name in waivable) and not (name in _OPENAI_OPTIONS and value is None):
+            order.options[name] = value
+    if fields.get("stop") == "":
+        order.options["stop"] = []
+    if (pairs := fields.get("invalid_slices")) is not None:
+        if not (
+            isinstance(pairs, list) and all(isinstance(p, list) and len(p) == 2 for p in pairs)
+        ):
+            message = f"invalid_slices is {show(pairs)}; it must be pairs, such as [[0, 10]]"
+            raise ApiError(message, "invalid_slices")
+        order.options["invalid_slices"] = [slice(*pair) for pair in pairs]
+
+
+def _set(order: Order, option: str, name: str, value: int | None) -> None:
+    """Sets one of our options from OpenAI's field `name`."""
+    if value is None:
+        return
+    for keyword in (option, *NAMES[option].aliases):
+        if (other := order.options.pop(keyword, None)) not in (None, value):
+            both = f"{name} is {value} and {order.spellings.get(keyword, keyword)} is {show(other)}"
+            raise ApiError(f"{both}, but they mean the same; pass one of them", name)
+    order.options[option], order.spellings[option] = value, name
+
+
+def _read_counts(fields: dict[str, Any], order: Order) -> None:
+    for name in ("max_tokens", "max_completion_tokens"):
+        _set(order, "max_new_tokens", name, _read(fields, name, kinds.INTEGER))
+    n, best_of = (
+        _read_within(fields, name, kinds.INTEGER, 1, limits.MAX_SEQUENCES_PER_PROMPT)
+        for name in ("n", "best_of")
+    )
+    if best_of in (None, n or 1):
+        _set(order, "num_return_sequences", "n", n)
+        return
+    if best_of < (n or 1):
+        raise ApiError(f"best_of is {best_of}; it must be at least n, which is {n}", "best_of")
+    if order.stream:
+        raise ApiError("best_of knows its choice only at the end; leave out stream", "best_of")
+    _set(order, "num_return_sequences", "best_of", best_of)
+    order.best, order.options["return_scores"] = n or 1, True
+
+
+def _read_streaming(fields: dict[str, Any], order: Order) -> None:
+    order.stream = bool(_read(fields, "stream", kinds.SWITCH))
+    if (settings := fields.get("stream_options")) is None:
+        return
+    if (
+        not isinstance(settings, dict)
+        or settings.keys() - {"include_usage", "include_obfuscation"}
+        or settings.get("include_obfuscation")
+    ):
+        message = f"stream_options is {show(settings)}; only include_usage can be turned on"
+        raise ApiError(message, "stream_options")
+    order.include_usage = bool(_read(settings, "include_usage", kinds.SWITCH))
+
+
+def _read_logprobs(fields: dict[str, Any], order: Order) -> None:
+    if order.chat:
+        count = _read_within(fields, "top_logprobs", kinds.INTEGER, 0, limits.MAX_LOGPROBS)
+        if _read(fields, "logprobs", kinds.SWITCH):
+            order.logprobs = count or 0
+        elif count:
+            raise ApiError(f"top_logprobs is {count}, so logprobs must be true", "top_logprobs")
+    elif fields.get("logprobs") is not False:
+        order.logprobs = _read_within(fields, "logprobs", kinds.INTEGER, 0, limits.MAX_LOGPROBS)
+    order.echo = bool(_read(fields, "echo", kinds.SWITCH))
+    if order.echo and order.logprobs is not None:
+        message = "echo with logprobs is not supported: only new tokens get them; leave out one"
+        raise ApiError(message, "echo", code="unsupported_parameter")
+
+
+def _read_bias(bias: Any, order: Order) -> None:
+    if bias is None:
+        return
+    if not isinstance(bias, dict) or not all(
+        key.isdecimal() and len(key) < 10 and value in (0, -100) for key, value in bias.items()
+    ):
+        message = f'logit_bias is {show(bias)}; it can only ban ids, as in {{"50256": -100}}'
+        raise ApiError(message, "logit_bias", code="unsupported_parameter")
+    order.banned = [int(key) for key, value in bias.items() if value]

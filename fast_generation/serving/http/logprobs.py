@@ -1,0 +1,98 @@
+"""Tokens with their log-probabilities, as each of the two endpoints lists them."""
+
+from __future__ import annotations
+
+import codecs
+import functools
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from fast_generation.engine import TopLogProbs
+from fast_generation.text.base import INCOMPLETE, Tokenizer
+
+_IMPOSSIBLE = -9999.0  # OpenAI's stand-in for minus infinity, which JSON lacks
+_BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
+# Byte-level vocabularies spell a visible byte as itself, and the others from U+0100 on.
+_INVISIBLE = [*range(33), *range(127, 161), 173]
+_TO_LATIN_1 = {256 + index: byte for index, byte in enumerate(_INVISIBLE)}
+
+
+class Speller:
+    """The bytes that a token adds to a text. A special token adds none."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
+        # Some vocabularies drop the space in front of a text's first token.
+        self._before = tokenizer.encode("a")
+        self._skipped = len(tokenizer.decode(self._before))
+        self.spell = functools.lru_cache(4096)(self._spell)
+
+    def _spell(self, token_id: int, first: bool) -> bytes:
+        if first:
+            text = self._tokenizer.decode([token_id])
+        else:
+            text = self._tokenizer.decode([*self._before, token_id])[self._skipped :]
+        if INCOMPLETE in text:
+            token = self._tokenizer.token(token_id) or ""
+            if byte := _BYTE_TOKEN.fullmatch(token):
+                return bytes.fromhex(byte[1])
+            if INCOMPLETE not in token:
+                return token.translate(_TO_LATIN_1).encode("latin-1", "replace")
+        return text.encode()
+
+
+def _name(spelling: bytes) -> str:
+    try:
+        return spelling.decode()
+    except UnicodeDecodeError:
+        return "bytes:" + "".join(f"\\x{byte:02x}" for byte in spelling)
+
+
+class Lister:
+    """For one choice, whose tokens come a few at a time."""
+
+    def __init__(self, speller: Speller, chat: bool, offset: int) -> None:
+        self._speller, self._chat, self._offset = speller, chat, offset
+        self._characters = codecs.getincrementaldecoder("utf-8")("replace")
+        self._first = True
+
+    def list(self, ids: Sequence[int], tops: Sequence[TopLogProbs]) -> dict[str, Any]:
+        tokens = []
+        for token_id, top in zip(ids, tops):
+            tokens.append(
+                [
+                    (self._speller.spell(candidate, self._first), max(log_prob, _IMPOSSIBLE))
+                    for candidate, log_prob in ((token_id, top.chosen), *top.best)
+                ]
+            )
+            self._first &= not tokens[-1][0][0]
+        if self._chat:
+            content = [
+                _entry(*chosen) | {"top_logprobs": [_entry(*other) for other in best]}
+                for chosen, *best in tokens
+            ]
+            return {"content": content, "refusal": None}
+        return {
+            "tokens": [_name(chosen[0]) for chosen, *_ in tokens],
+            "token_logprobs": [chosen[1] for chosen, *_ in tokens],
+            "top_logprobs": [_by_name([*best, chosen]) for chosen, *best in tokens],
+            "text_offset": [self._advance(chosen[0]) for chosen, *_ in tokens],
+        }
+
+    def _advance(self, spelling: bytes) -> int:
+        start = self._offset
+        self._offset += len(self._characters.decode(spelling))
+        return start
+
+
+def _entry(spelling: bytes, log_prob: float) -> dict[str, Any]:
+    return {"token": _name(spelling), "logprob": log_prob, "bytes": list(spelling)}
+
+
+def _by_name(candidates: Sequence[tuple[bytes, float]]) -> dict[str, float]:
+    """Of two tokens with one spelling, the likelier stays."""
+    named: dict[str, float] = {}
+    for spelling, log_prob in candidates:
+        named.setdefault(_name(spelling), log_prob)
+    return named

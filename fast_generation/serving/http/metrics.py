@@ -1,0 +1,50 @@
+"""What /metrics reports. Each app has a registry of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from fast_generation.engine import Engine
+
+_PREFIX = "fast_generation_"
+_SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 50, 100, 250)
+
+
+class _EngineCollector(Collector):
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    def collect(self) -> Iterator[Metric]:
+        state = self._engine.info()
+        for family, name, meaning in (
+            (GaugeMetricFamily, "cache_bytes", "Keys and values in use."),
+            (CounterMetricFamily, "passes", "Passes through the model, each for a whole batch."),
+            (CounterMetricFamily, "tokens_computed", "Tokens in those passes."),
+        ):
+            yield family(_PREFIX + name, meaning, value=state[name])
+
+
+class Metrics:
+    def __init__(self, engine: Engine) -> None:
+        self.registry = registry = CollectorRegistry()
+        registry.register(_EngineCollector(engine))
+        ProcessCollector(registry=registry)
+
+        def counter(name: str, meaning: str, *labels: str) -> Counter:
+            return Counter(_PREFIX + name, meaning, labels, registry=registry)
+
+        def seconds(name: str, meaning: str) -> Histogram:
+            return Histogram(_PREFIX + name, meaning, buckets=_SECONDS, registry=registry)
+
+        self.requests = counter("requests", "Ended; 499 if the client left.", "endpoint", "status")
+        self.prompt_tokens = counter("prompt_tokens", "Of answered requests.")
+        self.completion_tokens = counter("completion_tokens", "Of answered requests.")
+        self.request_seconds = seconds("request_seconds", "From a request's body to its end.")
+        self.first_token_seconds = seconds("first_token_seconds", "To a stream's first text.")
+        self.in_progress = Gauge(
+            _PREFIX + "requests_in_progress", "Running or waiting.", registry=registry
+        )

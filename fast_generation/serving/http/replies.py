@@ -1,0 +1,78 @@
+"""Pieces of choices as OpenAI's completion objects, whole or as server-sent events."""
+
+from __future__ import annotations
+
+import json
+import math
+import secrets
+import time
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from fast_generation.serving.http.fields import Order
+from fast_generation.serving.http.generation import Piece, Usage
+
+DONE = "data: [DONE]\n\n"
+_encode = json.JSONEncoder(separators=(",", ":")).encode
+
+
+def event(content: object) -> str:
+    return f"data: {_encode(content)}\n\n"
+
+
+def _ending(piece: Piece) -> dict[str, Any]:
+    scored = piece.score is not None and math.isfinite(piece.score)
+    return {"finish_reason": piece.finish_reason} | ({"score": piece.score} if scored else {})
+
+
+def _counts(usage: Usage) -> dict[str, int]:
+    return vars(usage) | {"total_tokens": usage.prompt_tokens + usage.completion_tokens}
+
+
+class Reply:
+    def __init__(self, order: Order, model: str) -> None:
+        self._order = order
+        chat = "chat.completion.chunk" if order.stream else "chat.completion"
+        self._head: dict[str, Any] = {
+            "id": f"{'chatcmpl' if order.chat else 'cmpl'}-{secrets.token_hex(12)}",
+            "object": chat if order.chat else "text_completion",
+            "created": int(time.time()),
+            "model": model,
+        } | ({"usage": None} if order.include_usage else {})
+        self._begun: set[int] = set()
+        self._choices: dict[int, str] = {}
+
+    def add(self, pieces: Iterable[Piece]) -> None:
+        """Whole choices. Each is encoded as it comes, which keeps a large reply's steps short."""
+        for piece in pieces:
+            message = {"role": "assistant", "content": piece.text, "refusal": None}
+            content = {"message": message} if self._order.chat else {"text": piece.text}
+            self._choices[piece.index] = _encode(
+                {"index": piece.index, **content, "logprobs": piece.logprobs, **_ending(piece)}
+            )
+
+    def whole(self, usage: Usage) -> str:
+        choices = ",".join(self._choices[index] for index in sorted(self._choices))
+        rest = _encode(self._head | {"usage": _counts(usage)})
+        return f'{rest.removesuffix("}")},"choices":[{choices}]}}'
+
+    def events(self, pieces: Iterable[Piece]) -> str:
+        return "".join(event(self._head | {"choices": [c]}) for p in pieces for c in self._steps(p))
+
+    def last_events(self, usage: Usage) -> str:
+        if not self._order.include_usage:
+            return DONE
+        return event(self._head | {"choices": [], "usage": _counts(usage)}) + DONE
+
+    def _steps(self, piece: Piece) -> Iterator[dict[str, Any]]:
+        """The role, the text and the end each have a chunk of their own."""
+        chat = self._order.chat
+        empty = {"index": piece.index, "logprobs": None, "finish_reason": None}
+        if chat and piece.index not in self._begun:
+            self._begun.add(piece.index)
+            yield empty | {"delta": {"role": "assistant", "content": ""}}
+        if piece.text or piece.logprobs:
+            content = {"delta": {"content": piece.text}} if chat else {"text": piece.text}
+            yield {**empty, **content, "logprobs": piece.logprobs}
+        if piece.finish_reason:
+            yield empty | ({"delta": {}} if chat else {"text": ""}) | _ending(piece)
