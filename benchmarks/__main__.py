@@ -14,7 +14,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks import decoding, footprint, growth, overheads, quality, report, results, speed
+from benchmarks import (
+    decoding,
+    footprint,
+    growth,
+    overheads,
+    quality,
+    report,
+    results,
+    server,
+    speed,
+)
 from benchmarks.engines import ENGINES
 from benchmarks.preparation import cpu_flags, llama_cpp_version, prepare
 from benchmarks.processes import CACHE, PEERS_PYTHON, ROOT, say, usable_cpus
@@ -34,6 +44,7 @@ _SECTIONS: dict[str, Callable[[Run], list[Part]]] = {
     "growth": growth.parts,
     "score": _whole(decoding.measure_score),
     "ragged": _whole(decoding.measure_ragged),
+    "server": _whole(server.measure),
     "loading": footprint.loading_parts,
     "cache": _whole(footprint.measure_cache),
     "memory": footprint.memory_parts,

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 Batch = list[list[int]]
 
@@ -29,12 +30,15 @@ class Model:
     forces_last: bool = False
     """The checkpoint's own forced tokens. CTranslate2 takes the first as a prefix, and no last."""
 
-    def encode(self, texts: list[str], cut: int | None = None) -> Batch:
+    def tokenizer(self) -> Any:
         # Imported here to keep them out of the workers, whose memory is measured.
         from huggingface_hub import hf_hub_download
         from tokenizers import Tokenizer
 
-        tokenizer = Tokenizer.from_file(hf_hub_download(self.name, "tokenizer.json"))
+        return Tokenizer.from_file(hf_hub_download(self.name, "tokenizer.json"))
+
+    def encode(self, texts: list[str], cut: int | None = None) -> Batch:
+        tokenizer = self.tokenizer()
         if cut:
             tokenizer.enable_truncation(cut)
         return [encoding.ids for encoding in tokenizer.encode_batch(texts)]

@@ -1,0 +1,111 @@
+"""A server in a process of its own, and a client that takes little from the cores they share."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import json
+import re
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import psutil
+
+from benchmarks.processes import ROOT, capped
+
+
+@dataclass(frozen=True)
+class Server:
+    port: int
+    process: psutil.Process
+
+    def resident_bytes(self) -> int:
+        return int(self.process.memory_info().rss)
+
+
+@contextlib.contextmanager
+def serve(model: str, *flags: object) -> Iterator[Server]:
+    command = [sys.executable, "-m", "fast_generation", "serve", model, "--port", "0"]
+    line = capped([*command, *map(str, flags)])
+    with subprocess.Popen(line, stderr=subprocess.PIPE, text=True, cwd=ROOT) as process:
+        assert process.stderr
+        try:
+            for said in process.stderr:
+                if found := re.search(r"serving .* at http://.*:(\d+)", said):
+                    break
+                sys.stderr.write(said)
+            else:
+                raise RuntimeError(f"the server did not start, and exited with {process.wait()}")
+            threading.Thread(target=sys.stderr.writelines, args=[process.stderr]).start()
+            yield Server(int(found[1]), psutil.Process(process.pid))
+        finally:
+            process.kill()
+
+
+@dataclass(frozen=True)
+class Answer:
+    status: int
+    body: bytes
+    seconds: float
+    first_seconds: float
+    """Until the first part of the body."""
+
+    def text(self) -> str:
+        """Of a completion. It raises if a stream broke off."""
+        if not self.body.startswith(b"data: "):
+            return "".join(choice["text"] for choice in json.loads(self.body)["choices"])
+        *events, last, _ = self.body.split(b"\n\n")
+        if last != b"data: [DONE]":
+            raise ValueError(f"a stream ended with {last!r}")
+        return "".join(c["text"] for event in events for c in json.loads(event[6:])["choices"])
+
+
+class Connection(asyncio.Protocol):
+    """Kept alive. While an answer comes it only collects bytes; they are parsed at the end."""
+
+    @classmethod
+    async def open(cls, server: Server) -> Connection:
+        loop = asyncio.get_running_loop()
+        return (await loop.create_connection(cls, "127.0.0.1", server.port))[1]
+
+    def connection_made(self, transport: Any) -> None:
+        self.transport = transport
+        self._answer: asyncio.Future[Answer] | None = None
+
+    def complete(self, fields: dict[str, Any] | bytes) -> asyncio.Future[Answer]:
+        body = fields if isinstance(fields, bytes) else json.dumps(fields).encode()
+        head = f"POST /v1/completions HTTP/1.1\r\nHost: a\r\nContent-Length: {len(body)}\r\n\r\n"
+        self._answer = asyncio.get_running_loop().create_future()
+        self._received, self._head, self._first = bytearray(), b"", 0.0
+        self._start = time.perf_counter()
+        self.transport.write(head.encode() + body)
+        return self._answer
+
+    def data_received(self, data: bytes) -> None:
+        seconds = time.perf_counter() - self._start
+        self._received += data
+        if not self._head:
+            if b"\r\n\r\n" not in self._received:
+                return
+            self._head, _, self._received = self._received.partition(b"\r\n\r\n")
+            length = re.search(rb"content-length: (\d+)", self._head)
+            self._length = int(length[1]) if length else None
+        if self._received:
+            self._first = self._first or seconds
+        if len(self._received) == self._length:
+            self._finish(bytes(self._received), seconds)
+        elif self._length is None and self._received.endswith(b"\r\n0\r\n\r\n"):
+            self._finish(b"".join(self._received.split(b"\r\n")[1::2]), seconds)
+
+    def _finish(self, body: bytes, seconds: float) -> None:
+        if self._answer and not self._answer.done():
+            self._answer.set_result(Answer(int(self._head[9:12]), body, seconds, self._first))
+
+    def connection_lost(self, error: Exception | None) -> None:
+        if self._answer and not self._answer.done():
+            self._answer.set_exception(error or ConnectionError("the server hung up"))

@@ -1,0 +1,77 @@
+"""The HTTP server's speed, and its soak."""
+
+from __future__ import annotations
+
+from statistics import median, quantiles
+
+from benchmarks.tables.markdown import Results, mb, met, paragraphs, table
+
+_MODES = ("whole", "streamed")
+
+
+def speed(result: Results) -> str:
+    clients = result["clients"]
+
+    def rate(count: str, name: str) -> float:
+        return float(int(count) * result["new_tokens"] / median(clients[count][name]))
+
+    replica = (
+        [
+            count,
+            *(f"{rate(count, name):,.0f}" for name in ("generator", *_MODES)),
+            f"{int(count) / median(own['whole']):.2f}",
+            f"{median(own['whole']):.2f}",
+            f"{median(own['first']):.3f}",
+            mb(own["resident"]),
+        ]
+        for count, own in clients.items()
+    )
+    ratios = (
+        [f"16 clients against {title}", mode, f"{ratio:.2f}", str(target), met(ratio >= target)]
+        for title, baseline, target in (("one", None, 3.5), ("`Generator`", "generator", 0.85))
+        for mode in _MODES
+        for ratio in [rate("16", mode) / (rate("16", baseline) if baseline else rate("1", mode))]
+    )
+    rates = ["`Generator`, tokens/s", "Server", "Server, streamed"]
+    times = ["Requests/s", "Whole answer, s", "First token, s"]
+    return paragraphs(
+        table(["Clients", *rates, *times, "Memory, MB"], replica),
+        table(["Tokens a second", "Answers", "Ratio", "At least", "Met"], ratios),
+        table(
+            ["A lone request", "New tokens", "Pairs", "Added, ms", "Quartiles", "Under", "Met"],
+            (_added(mode, *entry) for mode in _MODES for entry in result["lone"].items()),
+        ),
+    )
+
+
+def _added(mode: str, tokens: str, times: Results) -> list[str]:
+    added = [1e3 * (a - b) for a, b in zip(times[mode], times["generator"], strict=True)]
+    low, middle, high = quantiles(added, method="inclusive")
+    cells = [str(len(added)), f"{middle:.1f}", f"{low:.1f} to {high:.1f}"]
+    return [mode, tokens, *cells, "5", met(middle < 5)]
+
+
+def soak_checks(result: Results) -> list[tuple[str, str, str, bool]]:
+    """What is checked, its result, its bound, and whether that is met."""
+    (early, late), (middle, p99) = result["resident"], result["probe_seconds"]
+    growth = f"{late / early - 1:+.1%} ({mb(early)} to {mb(late)} MB)"
+    spread = f"{p99 / middle:.2f} ({p99:.2f} s and {middle:.2f} s, of {result['probes']:,})"
+    texts = result["probe_texts"]
+    return [
+        ("Requests neither answered nor refused", str(result["lost"]), "0", not result["lost"]),
+        ("Different texts from the probe", str(texts), "1", texts == 1),
+        ("Growth of resident memory", growth, "under 2%", late < 1.02 * early),
+        ("The probe's 99th percentile over its median", spread, "2", p99 <= 2 * middle),
+    ]
+
+
+def soak(result: Results) -> str:
+    return paragraphs(
+        f"In {result['seconds']:.0f} s, {result['answered']:,} requests were answered, "
+        f"{result['queue_full']:,} met a full queue, {result['bad']:,} were refused as bad, "
+        f"and {result['left']:,} were abandoned.",
+        table(
+            ["Under overload", "Result", "Bound", "Met"],
+            ([*cells, met(ok)] for *cells, ok in soak_checks(result)),
+        ),
+    )
