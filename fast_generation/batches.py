@@ -33,6 +33,26 @@ def numbered_from(start: int) -> Iterator[None]:
         raise ValueError(message) from None
 
 
+def _starts(count: int) -> range:
+    return range(0, max(count, 1), WINDOW)  # no input is one empty job, which checks the options
+
+
+def _submit(
+    engine: Engine, start: int, count: int, row: Callable[[int], Input], options: Mapping[str, Any]
+) -> Window:
+    rows = [row(index) for index in range(start, min(start + WINDOW, count))]
+    with numbered_from(start):
+        return Window(engine.submit(rows, options), start, rows)
+
+
+def check_all(
+    engine: Engine, count: int, row: Callable[[int], Input], options: Mapping[str, Any]
+) -> None:
+    """Raises what `windows` would raise before the first step, and runs nothing."""
+    for start in _starts(count):
+        _submit(engine, start, count, row, options).job.close()
+
+
 def windows(
     engine: Engine,
     count: int,
@@ -47,20 +67,14 @@ def windows(
     next window is queued early, and fills the batch while this one's longest rows end.
     """
 
-    def submit(start: int) -> Window:
-        rows = [row(index) for index in range(start, min(start + WINDOW, count))]
-        with numbered_from(start):
-            return Window(engine.submit(rows, options), start, rows)
-
-    starts = range(0, max(count, 1), WINDOW)  # no input is one empty job, which checks the options
+    starts = _starts(count)
     if len(starts) > 1:
-        for start in starts:
-            submit(start).job.close()
+        check_all(engine, count, row, options)
     queue: deque[Window] = deque()
     try:
         for position in range(len(starts)):
             for start in starts[position + len(queue) : position + 1 + overlap]:
-                queue.append(submit(start))
+                queue.append(_submit(engine, start, count, row, options))
             yield queue[0]
             queue.popleft().job.close()
     finally:

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from fast_generation import _kinds as kinds
+
 _LIBRARY_DEFAULTS = {"max_new_tokens": 20, "top_k": 50, "length_penalty": 1.0}
 
 _SHARED = [
@@ -84,6 +86,8 @@ class Defaults:
 
 def read_defaults(library: str, saved: Mapping[str, Any], has_encoder: bool) -> Defaults:
     settings = {name: value for name, value in saved.items() if value is not None}
+    for name in settings.keys() & {"max_length", "min_length"}:
+        settings[name] = kinds.INTEGER.check(f"the checkpoint's {name}", settings[name])
     options: dict[str, Any] = _LIBRARY_DEFAULTS | {"beam_rule": library}
     options |= {name: settings[name] for name in _APPLIED[library] if name in settings}
     if has_encoder:

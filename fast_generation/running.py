@@ -7,7 +7,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Generator, Iterable, Iterator
 
-from fast_generation.batches import Window, numbered_from, windows
+from fast_generation.batches import Window, check_all, numbered_from, windows
 from fast_generation.engine import Continuation, Engine, Output
 from fast_generation.following import Follower
 from fast_generation.options import named_as
@@ -104,6 +104,12 @@ class Row:
                 is_last=state.finish_reason is not None and step + 1 == len(state.ids),
             )
         )
+
+
+def check(engine: Engine, request: Request) -> None:
+    """Raises what `results` would raise before its first step, and runs nothing."""
+    with named_as(request.spellings):
+        check_all(engine, len(request.inputs), request.row, request.options)
 
 
 def results(engine: Engine, request: Request, progress: Progress | None = None) -> Iterator[Result]:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fast_generation import _kinds as kinds
-from fast_generation.batches import numbered_from, windows
+from fast_generation.batches import check_all, numbered_from, windows
 from fast_generation.defaults import Defaults
 from fast_generation.engine import Engine, Input, check_result_bytes
 from fast_generation.options import by_name
@@ -45,6 +45,11 @@ class Pass:
                 f"{keyword}={kinds.show(value)} does not apply here; "
                 "scoring takes truncate, and an encoder-decoder's decoder_start_token_id"
             )
+
+    def check(self, engine: Engine) -> None:
+        """Raises what `scores` would raise before its first step, and runs nothing."""
+        options = {"task": "score", "decoder_start_token_id": self._start}
+        check_all(engine, len(self.inputs), self._row, options)
 
     def scores(self, engine: Engine) -> Iterator[Scored]:
         for row, values in self._run(engine, {"task": "score"}, self._row):

@@ -1,88 +1,30 @@
 // Drives the C interface from many threads. Mostly food for the sanitizers: the Python tests hold
 // the results to references, and these hold them to the same jobs run alone.
 
+#include <unistd.h>
+
 #include <atomic>
-#include <deque>
+#include <filesystem>
+#include <fstream>
 #include <string>
 #include <thread>
 
 #include "cpu/thread_pool.h"
 #include "include/fast_generation.h"
-#include "tests/check.h"
-
-#define OK(call) CHECK((call) == FG_OK, fg_error())
+#include "tests/tiny_model.h"
 
 namespace fg::test {
 namespace {
 
-constexpr int kVocabulary = 1031, kHidden = 24, kFfn = 40;
+constexpr int kVocabulary = 1031;
 
-class TinyModel {
- public:
-  TinyModel(bool with_encoder, const char* precision)
-      : with_encoder_(with_encoder), precision_(precision) {
-    if (with_encoder) add_stack("encoder.", false);
-    add_stack("decoder.", with_encoder);
-    add_matrix("head.weight", kHidden, kVocabulary);
-  }
-
-  std::string spec() const {
-    const std::string stack =
-        text(R"({"layers":2,"heads":4,"kv_heads":4,"head_size":6,"ffn_size":)", kFfn,
-             R"(,"vocab_size":)", kVocabulary,
-             R"(,"max_positions":2000,"activation":"gelu","attention_scale":0.4,)",
-             R"("norm":"layer","norm_epsilon":1e-5,"norm_placement":"pre","embedding_scale":1,)",
-             R"("types":0,"roles":0,"relative_distance":0,"rotary_size":4})");
-    return text(
-        R"({"format":1,"precision":")", precision_, R"(","hidden_size":)", kHidden,
-        R"(,"embedding_size":)", kHidden, R"(,"head_scale":1,"head_norm_epsilon":0,)",
-        with_encoder_ ? R"("kind":"encoder_decoder","encoder":)" + stack : R"("kind":"decoder")",
-        R"(,"decoder":)", stack, R"(,"tensors":{)", names_.substr(1), "}}");
-  }
-
-  std::vector<fg_weight> weights;
-
- private:
-  float* add(const std::string& name, std::vector<float> values) {
-    names_ += text(",\"", name, "\":", weights.size());
-    std::vector<float>& kept = storage_.emplace_back(std::move(values));
-    weights.push_back({kept.data(), int64_t(kept.size() * sizeof(float))});
-    return kept.data();
-  }
-
-  void add_matrix(const std::string& name, int inputs, int outputs) {
-    const std::vector<float> values = random_floats(inputs * outputs, 0.25);
-    const bool vocabulary = outputs == kVocabulary;
-    const fg_matrix matrix{"",          precision_, values.data(), inputs, outputs,
-                           4 * outputs, 4,          vocabulary,    nullptr};
-    int64_t bytes = 0;
-    OK(fg_packed_bytes(&matrix, &bytes));
-    OK(fg_pack(&matrix, add(name, std::vector<float>(bytes / 4))));
-  }
-
-  void add_stack(const std::string& stack, bool cross) {
-    add_matrix(stack + "embedding", kHidden, kVocabulary);
-    add(stack + "rotary_frequencies", {1, 0.1f});
-    for (const std::string& layer : {stack + "layers.0.", stack + "layers.1."}) {
-      add(layer + "attention.norm.weight", random_floats(kHidden));
-      add_matrix(layer + "attention.qkv.weight", kHidden, 3 * kHidden);
-      add_matrix(layer + "attention.out.weight", kHidden, kHidden);
-      add(layer + "ffn.norm.weight", random_floats(kHidden));
-      add_matrix(layer + "ffn.up.weight", kHidden, kFfn);
-      add_matrix(layer + "ffn.down.weight", kFfn, kHidden);
-      if (!cross) continue;
-      add(layer + "cross.norm.weight", random_floats(kHidden));
-      add_matrix(layer + "cross.q.weight", kHidden, kHidden);
-      add_matrix(layer + "cross.kv.weight", kHidden, 2 * kHidden);
-      add_matrix(layer + "cross.out.weight", kHidden, kHidden);
-    }
-  }
-
-  bool with_encoder_;
-  const char* precision_;
-  std::string names_;
-  std::deque<std::vector<float>> storage_;
-};
+Shape shape_of(bool with_encoder, const char* precision) {
+  Shape shape;
+  shape.kind = with_encoder ? "encoder_decoder" : "decoder";
+  shape.precision = precision;
+  shape.vocabulary = kVocabulary;
+  return shape;
+}
 
 std::string options(int variant) {
   static const char* const kTasks[] = {
@@ -129,10 +71,10 @@ std::string run_job(fg_engine* engine, int variant, bool abandon = false) {
 
 void test_threads_share_an_engine(bool with_encoder, const char* precision) {
   constexpr int kJobs = 9;
-  const TinyModel model(with_encoder, precision);
+  const TinyModel model(shape_of(with_encoder, precision));
   fg_engine *alone = nullptr, *shared = nullptr;
-  OK(fg_engine_create(model.spec().c_str(), model.weights.data(), model.weights.size(), 1, &alone));
-  OK(fg_engine_create(model.spec().c_str(), model.weights.data(), model.weights.size(), 3,
+  OK(fg_engine_create(model.spec.json().c_str(), model.weights.data(), model.weights.size(), 1, &alone));
+  OK(fg_engine_create(model.spec.json().c_str(), model.weights.data(), model.weights.size(), 3,
                       &shared));
   std::vector<std::string> expected;
   for (int i = 0; i < kJobs; ++i) expected.push_back(run_job(alone, i));
@@ -143,6 +85,8 @@ void test_threads_share_an_engine(bool with_encoder, const char* precision) {
     caller = std::thread([&] {
       for (int i; (i = next++) < kJobs;) {
         run_job(shared, i + 1, true);
+        int32_t busy = 0;
+        OK(fg_step(shared, i % 2, &busy));
         CHECK(run_job(shared, i) == expected[i], "job ", i, " differs among others");
       }
     });
@@ -157,8 +101,8 @@ void test_threads_share_an_engine(bool with_encoder, const char* precision) {
 
 // Cutting a spec short, or shrinking any weight, is refused and reads nothing out of bounds.
 void test_broken_models_are_refused() {
-  TinyModel model(true, "int8");
-  const std::string spec = model.spec();
+  TinyModel model(shape_of(true, "int8"));
+  const std::string spec = model.spec.json();
   const auto refused = [&](const std::string& json) {
     fg_engine* engine = nullptr;
     return fg_engine_create(json.c_str(), model.weights.data(), model.weights.size(), 1, &engine) ==
@@ -172,8 +116,9 @@ void test_broken_models_are_refused() {
   }
 }
 
-void test_pool_runs_each_task_once() {
-  for (int round = 0; round < 3000; ++round) {
+void run_rounds(int count) {
+  for (int round = 0; round < count; ++round) {
+    if (round % 500 == 499) std::this_thread::sleep_for(std::chrono::milliseconds(5));  // bedtime
     const int threads = 1 + round % 4;
     int runs[23] = {};
     const int tasks = round % 23;
@@ -183,12 +128,60 @@ void test_pool_runs_each_task_once() {
   }
 }
 
+void test_pool_runs_each_task_once() {
+  run_rounds(3000);
+  std::vector<std::thread> callers(10);  // more than it has teams
+  for (std::thread& caller : callers) caller = std::thread(run_rounds, 600);
+  for (std::thread& caller : callers) caller.join();
+}
+
+// Each task waits for the other, so a worker that is not woken makes this hang.
+void test_sleeping_workers_are_woken() {
+  for (int round = 0; round < 20; ++round) {
+    std::atomic<int> arrived = 0;
+    const auto meet = [&](int64_t, int) {
+      for (++arrived; arrived < 2 + round % 3;) std::this_thread::yield();
+    };
+    cpu::parallel_for(2 + round % 3, 2 + round % 3, meet);
+    std::this_thread::sleep_for(std::chrono::microseconds(250 * round));
+  }
+}
+
+void test_cgroup_limits() {
+  namespace fs = std::filesystem;
+  const std::string root = fs::temp_directory_path() / text("fast_generation-cgroups-", getpid());
+  const auto write = [&](const std::string& path, const char* content) {
+    fs::create_directories(fs::path(root + path).parent_path());
+    std::ofstream(root + path) << content << '\n';
+  };
+  CHECK(cgroup_cpus(root) == kMaxThreads && cgroup_free_bytes(root) == INT64_MAX, "no cgroups");
+
+  write("/proc/self/cgroup", "0::/pod/box");
+  write("/sys/fs/cgroup/pod/cpu.max", "280000 100000");
+  write("/sys/fs/cgroup/pod/box/cpu.max", "max 100000");
+  write("/sys/fs/cgroup/pod/memory.max", "max");
+  write("/sys/fs/cgroup/pod/box/memory.max", "5000");
+  write("/sys/fs/cgroup/pod/box/memory.stat", "file 3000\nanon 1200");
+  CHECK(cgroup_cpus(root) == 3 && cgroup_free_bytes(root) == 3800, "version 2");
+
+  // A container sees its own group at the root, under the host's name for it.
+  write("/proc/self/cgroup", "5:memory:/host/box\n3:cpu,cpuacct:/host/box");
+  write("/sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "20000");
+  write("/sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "100000");
+  write("/sys/fs/cgroup/memory/memory.limit_in_bytes", "9000");
+  write("/sys/fs/cgroup/memory/memory.stat", "rss 1\ntotal_rss 2000");
+  CHECK(cgroup_cpus(root) == 1 && cgroup_free_bytes(root) == 7000, "version 1");
+  fs::remove_all(root);
+}
+
 }  // namespace
 }  // namespace fg::test
 
 int main() {
   using namespace fg::test;
   test_pool_runs_each_task_once();
+  test_sleeping_workers_are_woken();
+  test_cgroup_limits();
   test_broken_models_are_refused();
   test_threads_share_an_engine(false, "float32");
   test_threads_share_an_engine(true, "bfloat16");
