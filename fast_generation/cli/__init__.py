@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import importlib
-import os
 import sys
 from collections.abc import Sequence
 
 from fast_generation.cli import flags
+from fast_generation.cli.terminal import abandon, notice
 
 _INTERRUPTED, _BROKEN_PIPE = 130, 141  # 128 + the signal, as a shell reports them
 
@@ -21,15 +21,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parsed = flags.parse(words)
         from fast_generation.cli import commands  # --help need not wait for NumPy
 
-        getattr(commands, parsed.command)(parsed)
+        return int(getattr(commands, parsed.command)(parsed))
     except KeyboardInterrupt:
-        print("fast-generation: interrupted", file=sys.stderr)
+        notice("interrupted")
         return _INTERRUPTED
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the flush at exit
+    except BrokenPipeError as error:
+        abandon(sys.stdout)
+        notice(f"error: {error}")
         return _BROKEN_PIPE
     except (ValueError, TypeError, OSError, MemoryError, RuntimeError) as error:
-        message = " ".join(str(error).split()) or type(error).__name__
-        print(f"fast-generation: error: {message}", file=sys.stderr)
+        notice(f"error: {str(error) or type(error).__name__}")
         return 2 if isinstance(error, flags.UsageError) else 1
-    return 0

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from fast_generation.bench import Report
 
-DEFAULT_OPTIONS = {"max_new_tokens": 64, "seed": 0}
+DEFAULT_OPTIONS = {"max_new_tokens": 64}
+SEED = 0
 TEXTS = (
     "The harbour froze in the second week of January, and the ferry stayed at the pier. By the "
     "time the ice broke up, the people on the island had learned that",

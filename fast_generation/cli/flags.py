@@ -68,7 +68,8 @@ class Parser(argparse.ArgumentParser):
     """Raises `UsageError` where argparse would exit, and takes no abbreviated flags."""
 
     def __init__(self, **settings: Any) -> None:
-        super().__init__(**settings | {"allow_abbrev": False})
+        settings["allow_abbrev"] = False
+        super().__init__(**settings)
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message} (see {self.prog} --help)")
@@ -126,6 +127,40 @@ def _mark_bare_switches(words: Sequence[str], options: Iterable[Option]) -> list
     return marked
 
 
+def _encoding(word: str) -> str:
+    try:
+        "a".encode(word)
+    except (LookupError, ValueError):
+        raise argparse.ArgumentTypeError(f"{word!r} is no text encoding, as gb18030 is") from None
+    return word
+
+
+def _add_file_flags(parser: Parser, command: str) -> None:
+    add = parser.add_argument_group("files").add_argument
+    add("-i", "--input", metavar="FILE", help="Text, JSON Lines, CSV or TSV; - is standard input.")
+    add("--format", choices=("text", "jsonl", "csv", "tsv"), help="Default: by the file's name.")
+    add("--encoding", type=_encoding, metavar="NAME", help="The input's. Default: utf-8.")
+    add("--column", metavar="NAME", help="The column or field that holds the input.")
+    if command == "score":
+        add("--target-column", metavar="NAME", help="The one that holds the target.")
+    add("-o", "--output", metavar="FILE", help="Default: standard output.")
+    add("--json", action="store_true", help="Print each result as a line of JSON.")
+    if command != "bench":
+        add(
+            "--line-numbers", action="store_true", help="Start plain results with the input's line."
+        )
+        add("--resume", action="store_true", help="Finish the --output of an interrupted run.")
+
+
+def _refuse_idle_file_flags(parser: Parser, parsed: argparse.Namespace) -> None:
+    if parsed.texts and parsed.input:
+        parser.error("both TEXT and --input are given; pass one of them")
+    if parsed.texts or (parsed.command == "bench" and not parsed.input):
+        for name in ("format", "encoding", "column", "target_column", "line_numbers", "resume"):
+            if getattr(parsed, name, None):
+                parser.error(f"--{name.replace('_', '-')} applies only to --input or a pipe")
+
+
 def _command_parser(name: str) -> Parser:
     parser = Parser(
         prog=f"fast-generation {name}",
@@ -141,11 +176,7 @@ def _command_parser(name: str) -> Parser:
         default=[],
         help=f"Default: {_COMMANDS[name].default_texts}.",
     )
-    parser.add_argument(
-        "-i", "--input", metavar="FILE", help="A prompt a line, or JSON Lines; - is standard input."
-    )
-    parser.add_argument("-o", "--output", metavar="FILE", help="Default: standard output.")
-    parser.add_argument("--json", action="store_true", help="Print each result as a line of JSON.")
+    _add_file_flags(parser, name)
     if name == "score":
         parser.add_argument("--target", action="append", help="The output to score; once per TEXT.")
     else:
@@ -214,6 +245,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     command, parser = _COMMANDS[name], _command_parser(name)
     parsed = parse_with(parser, words[1:end], loading=command.loading, options=command.options)
     parsed.command, parsed.texts = name, [*parsed.texts, *words[end + 1 :]]
+    _refuse_idle_file_flags(parser, parsed)
     if name == "bench" and "precision" in parsed.load:
         parsed.load["precision"] = ",".join(parsed.load["precision"]).split(",")
     return parsed

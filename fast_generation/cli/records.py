@@ -1,92 +1,145 @@
-"""The command's inputs: texts from the command line, a prompt a line, or JSON Lines."""
+"""The command's inputs from a file or a pipe: a text a line, JSON Lines, or a table."""
 
 from __future__ import annotations
 
+import hashlib
+import itertools
 import json
 import re
 import sys
-from array import array
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from pathlib import PurePath
 from typing import Any
 
+from fast_generation import _kinds as kinds
+from fast_generation.cli.flags import UsageError
+from fast_generation.cli.lines import Line, Row, read_lines
+from fast_generation.cli.tables import Table, name_key
 from fast_generation.options import NAMES
 
 _INPUT_KEYS = ("text", "prompt", "input", "ids", "input_ids", "messages")
-_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+_SUFFIXES = dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl") | {".csv": "csv", ".tsv": "tsv"}
 _JSON_START = re.compile(r'\s*(\{\s*"|\[\s*(\{\s*"|\d+(\s*,\s*\d+)*\s*\]\s*$))')
 
 
-@dataclass
-class Records:
-    inputs: list[Any] = field(default_factory=list)
-    columns: dict[str, dict[int, Any]] = field(default_factory=dict)
-    """Such as "prefix" to the inputs that have their own."""
-    source: str | None = None
-    lines: array[int] = field(default_factory=lambda: array("q"))
-    """Each input's line in `source`."""
+class Source:
+    """`--input`, or standard input. `fields` are those that a row may add to its input.
 
-    def column(self, name: str, default: Any) -> list[Any]:
-        return [self.columns[name].get(index, default) for index in range(len(self.inputs))]
+    A file is read through at once, so that what is wrong with all of it is refused before any work.
+    A pipe can be read only once, so its `count` and `digest` stay None.
+    """
 
-    def locate(self, message: str) -> str:
-        """Adds the line to a message about "input 7"."""
+    def __init__(self, arguments: Namespace, fields: Sequence[str]) -> None:
+        piped = arguments.input in (None, "-")
+        if piped and (sys.stdin is None or (arguments.input is None and sys.stdin.isatty())):
+            raise UsageError("there is no prompt; pass TEXT or --input FILE, or pipe lines in")
+        self.name: str = "standard input" if piped else arguments.input
+        self._format = arguments.format or _SUFFIXES.get(PurePath(self.name).suffix.lower())
+        self._column: str | None = arguments.column
+        chosen = {"target": getattr(arguments, "target_column", None)}
+        self._chosen = {field: name for field, name in chosen.items() if name is not None}
+        self._fields = {field: field for field in fields} | self._chosen
+        self.count: int | None = None
+        self.digest: str | None = None
+        self.skipped = ""
+        """The lines that are no rows, in words, once all have been read."""
+        self._file = open(  # noqa: SIM115
+            sys.stdin.fileno() if piped else arguments.input,
+            encoding=arguments.encoding or "utf-8",
+            errors="surrogateescape",
+            closefd=not piped,
+        )
 
-        def with_line(match: re.Match[str]) -> str:
-            index = int(match[1])
-            known = index < len(self.lines)
-            return f"{match[0]} (line {self.lines[index]} of {self.source})" if known else match[0]
+    def __enter__(self) -> Source:
+        if self._file.seekable():
+            try:
+                self._survey()
+            except BaseException:
+                self._file.close()
+                raise
+        return self
 
-        return re.sub(r"\b(?:input|target) (\d+)", with_line, message, count=1)
+    def __exit__(self, *_: object) -> None:
+        self._file.close()
 
+    def __iter__(self) -> Iterator[Row]:
+        lines = read_lines(self._file, self.name)
+        if (first := next(filter(_is_filled, lines), None)) is None:
+            return
+        lines = itertools.chain([first], lines)
+        named = self._column is not None or bool(self._chosen)
+        form = self._format or ("jsonl" if _JSON_START.match(first.text) else None)
+        if form in ("csv", "tsv") or (form is None and named):
+            yield from self._table_rows(lines, first)
+            return
+        if form == "text" and named:
+            raise UsageError("--format text has no columns; leave out the format or the column")
+        if form == "jsonl" and first.text.strip() in ("[", "{", "[{"):
+            raise ValueError(
+                f"{self.name} is one JSON value on many lines; it must hold one input a line, "
+                "as `jq -c '.[]'` writes a list"
+            )
+        for count, line in enumerate(filter(_is_filled, lines), 1):
+            self.skipped = f"blank lines: {line.number - count}" if line.number > count else ""
+            if form == "jsonl" and not line.fault:
+                yield self._json_row(line)
+            else:
+                yield Row(line.number, line.text, fault=line.fault)
 
-def read_records(path: str, columns: Sequence[str]) -> Records:
-    """Blank lines are skipped. `columns` are the fields that a JSON object may add to its input."""
-    piped = path == "-"
-    records = Records(source="standard input" if piped else path)
-    try:
-        with open(
-            sys.stdin.fileno() if piped else path, encoding="utf-8-sig", closefd=not piped
-        ) as f:
-            _read(f, path.lower().endswith(_JSON_SUFFIXES), columns, records)
-    except UnicodeDecodeError as error:
-        raise ValueError(f"{records.source} is not UTF-8 text; save it as UTF-8") from error
-    return records
+    def _survey(self) -> None:
+        start, digest, self.count = self._file.tell(), hashlib.sha256(), 0
+        for row in self:
+            self.count += 1
+            digest.update(ascii(row).encode())
+        self.digest = digest.hexdigest()
+        self._file.seek(start)
 
+    def _table_rows(self, lines: Iterator[Line], first: Line) -> Iterator[Row]:
+        # Tables of articles have a column "title", which few models could take.
+        fields = {field: name for field, name in self._fields.items() if field != "title"}
+        table = Table(lines, self.name, self._column, fields, list(self._chosen))
+        if table.first_line > first.number:
+            self.skipped = f"everything above the header on line {table.first_line}"
+        return iter(table)
 
-def _read(lines: Iterable[str], is_json: bool, columns: Sequence[str], records: Records) -> None:
-    for number, line in enumerate(lines, 1):
-        if not line.strip():
-            continue
-        if not records.inputs:
-            is_json |= bool(_JSON_START.match(line))
+    def _json_row(self, line: Line) -> Row:
         try:
-            if "\0" in line:
-                raise ValueError("holds a NUL character; save the file as UTF-8 text")
-            item = _from_json(line, columns, records) if is_json else line.removesuffix("\n")
-        except ValueError as error:
-            raise ValueError(f"line {number} of {records.source} {error}") from None
-        records.inputs.append(item)
-        records.lines.append(number)
+            value = json.loads(line.text)
+            if isinstance(value, dict):
+                return Row(line.number, *self._from_object(value))
+            return Row(line.number, value)
+        except json.JSONDecodeError as error:
+            fault = f"it is not JSON ({error.msg}, column {error.colno}); a line holds one value"
+        except (ValueError, TypeError, RecursionError) as error:
+            fault = str(error)
+        return Row(line.number, fault=fault)
+
+    def _from_object(self, value: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        input_key = _one_key(value, _INPUT_KEYS if self._column is None else [self._column])
+        keys = self._fields | {f: _one_key(value, [name]) for f, name in self._chosen.items()}
+        for key in value:
+            if key in NAMES and key != input_key and key not in keys.values():
+                flag = "--" + key.replace("_", "-")
+                raise ValueError(f"it sets {key}, which cannot differ between lines; use {flag}")
+        fields = {
+            field: (kinds.INTEGER if field == "seed" else kinds.PROMPT).check(key, value[key])
+            for field, key in keys.items()
+            if key != input_key and (value.get(key) is not None or field in self._chosen)
+        }
+        return value[input_key], fields
 
 
-def _from_json(line: str, columns: Sequence[str], records: Records) -> Any:
-    try:
-        value = json.loads(line)
-    except json.JSONDecodeError as error:
-        raise ValueError(
-            f"is not JSON ({error.msg}, column {error.colno}); JSON Lines hold one value a line"
-        ) from None
-    if not isinstance(value, dict):
-        return value
-    keys = [key for key in _INPUT_KEYS if key in value]
+def _is_filled(line: Line) -> bool:
+    return bool(line.fault or line.text.strip())
+
+
+def _one_key(value: dict[str, Any], names: Sequence[str]) -> str:
+    keys = [key for key in names if key in value]
+    keys = keys or [key for key in value if name_key(key) in map(name_key, names)]
     if len(keys) != 1:
-        raise ValueError(f"has the fields {list(value)}; it needs one of {', '.join(_INPUT_KEYS)}")
-    for key, content in value.items():
-        if key in columns:
-            if content is not None:
-                records.columns.setdefault(key, {})[len(records.inputs)] = content
-        elif key in NAMES:
-            flag = "--" + key.replace("_", "-")
-            raise ValueError(f"sets {key}, which cannot differ between lines; use {flag}")
-    return value[keys[0]]
+        raise ValueError(
+            f"it has the fields {kinds.show(list(value))}; it needs one of {', '.join(names)}, "
+            "or the one that --column names"
+        )
+    return keys[0]

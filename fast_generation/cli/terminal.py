@@ -1,13 +1,12 @@
-"""Where results, notices and the progress bar go."""
+"""Notices and the progress bar, on standard error."""
 
 from __future__ import annotations
 
 import contextlib
-import io
+import os
 import sys
 import time
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any, TextIO
 
 BAR_DELAY = 1.0  # seconds; a shorter run needs no bar
@@ -15,35 +14,25 @@ LOG_INTERVAL = 30.0  # seconds between progress lines where no bar can be drawn
 
 
 def notice(message: str) -> None:
-    print(f"fast-generation: {message}", file=sys.stderr)
+    """One line on stderr. A run goes on if nobody reads it."""
+    try:
+        if sys.stderr:
+            print("fast-generation:", *message.split(), file=sys.stderr, flush=True)
+    except OSError:
+        abandon(sys.stderr)
 
 
-@contextlib.contextmanager
-def writer(path: str | None) -> Iterator[Callable[[str], None]]:
-    """A file is emptied only by the first write, so a refused run leaves its old content."""
-    if path is None or path == "-":
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(encoding="utf-8")
-        yield lambda text: print(text, end="", flush=True)
-        return
-    with Path(path).open("a", encoding="utf-8") as file:
-        old: TextIO | None = file if file.seekable() and file.tell() else None
-
-        def write(text: str) -> None:
-            nonlocal old
-            if old:
-                old.truncate(0)
-                old = None
-            print(text, end="", flush=True, file=file)
-
-        yield write
-        write("")
+def abandon(stream: TextIO) -> None:
+    """After a failed write. Python would try the buffered rest again at exit, and complain."""
+    nowhere = os.open(os.devnull, os.O_WRONLY)
+    os.dup2(nowhere, stream.fileno())
+    os.close(nowhere)
 
 
 class ProgressBar:
-    """On stderr, once a run proves long."""
+    """Shown once a run proves long. A pipe has no `total`."""
 
-    def __init__(self, total: int) -> None:
+    def __init__(self, total: int | None) -> None:
         self._total = total
         self._start = self._logged = time.monotonic()
         self._bar: Any = None
@@ -59,12 +48,12 @@ class ProgressBar:
         now = time.monotonic()
         if self._bar:
             self._bar.update(self._bar.task_ids[0], completed=done)
-        elif sys.stderr.isatty():
+        elif sys.stderr and sys.stderr.isatty():
             if now - self._start >= BAR_DELAY:
                 self._bar = self._draw(done)
         elif now - self._logged >= LOG_INTERVAL:
             self._logged = now
-            notice(f"{done} of {self._total} inputs done")
+            notice(f"{done} of {self._total or 'the'} inputs done")
 
     @contextlib.contextmanager
     def lifted(self) -> Iterator[None]:

@@ -91,8 +91,9 @@ def test_json_lines_in_and_out(run, gpt, tmp_path):
     words = ("--json", "--do-sample", "--seed", 3, "--max-new-tokens", 4)
     status, out, err = run("generate", GPT, "-i", source, *words)
     options = {"do_sample": True, "seed": [3, 40], "prefix": [None, " am"], "max_new_tokens": 4}
-    expected = map(dataclasses.asdict, gpt.generate(["Hello world", "I"], **options))
-    assert (status, list(map(json.loads, out.splitlines())), err) == (0, list(expected), "")
+    results = gpt.generate(["Hello world", "I"], **options)
+    expected = [{"line": n} | dataclasses.asdict(result) for n, result in enumerate(results, 1)]
+    assert (status, list(map(json.loads, out.splitlines())), err) == (0, expected, "")
 
 
 def test_a_line_in_gives_one_line_out(run, tmp_path):
@@ -114,7 +115,8 @@ def test_score(run, t5, tmp_path):
     )
     (scored,) = t5.score(ENGLISH[0], "Danke.")
     assert run("score", T5, ENGLISH[0], "--target", "Danke.") == (0, f"{scored.score:.4f}\n", "")
-    assert json.loads(run("score", T5, "-i", source, "--json")[1]) == dataclasses.asdict(scored)
+    found = json.loads(run("score", T5, "-i", source, "--json")[1])
+    assert found == {"line": 1} | dataclasses.asdict(scored)
 
 
 @pytest.mark.parametrize(
@@ -130,10 +132,10 @@ def test_score(run, t5, tmp_path):
         ("--input /no/such.txt", None, 1, "/no/such.txt"),
         ("", "你好".encode("gbk"), 1, "not UTF-8"),
         ("", "hello".encode("utf-16-le"), 1, "UTF-8"),
-        ("", b'{"text": "a"}\n{"text": ', 1, "line 2 of"),
+        ("", b'\n{"text": ', 1, "line 2 of"),
         ("", b'{"body": "a"}', 1, "needs one of text"),
         ("", b'{"text": "a", "top_k": 2}', 1, "use --top-k"),
-        ("", b"[1]\n[99999]", 1, "input 1 (line 2 of"),
+        ("", b"\n[99999]", 1, "line 2 of"),
     ],
 )
 def test_an_error_is_one_line_and_loses_nothing(run, tmp_path, words, content, status, cause):
