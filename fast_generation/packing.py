@@ -50,6 +50,11 @@ def check_precision(precision: str) -> None:
     _packed_bytes(_library.Matrix(b"", precision.encode(), inputs=1, outputs=1))
 
 
+def is_finite(name: str, values: Array) -> bool:
+    """Some checkpoints ban a token with minus infinity in the head's bias."""
+    return bool(np.all(values < np.inf if name == "head.bias" else np.isfinite(values)))
+
+
 class Packer:
     """Collects a model's tensors. It copies each one, so the source may be dropped at once."""
 
@@ -64,6 +69,8 @@ class Packer:
         """A vector or a row-major table, which stays float32 in every precision."""
         buffer = self._arena.take(4 * values.size)
         buffer.view(np.float32).reshape(values.shape)[...] = values
+        if not is_finite(name, buffer.view(np.float32)):
+            raise ValueError(f"{name} holds a weight that is NaN or infinite; check the checkpoint")
         self._add(name, buffer)
 
     def matrix(self, name: str, values: Array, gain: Array | None = None) -> None:

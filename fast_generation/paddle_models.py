@@ -16,7 +16,7 @@ from fast_generation.checkpoints import Checkpoint, open_checkpoint
 from fast_generation.checkpoints.settings import PADDLENLP_DEFAULTS, TOKEN_IDS
 from fast_generation.checkpoints.weights import Array
 from fast_generation.models import describe
-from fast_generation.models.assembly import check, find_ties
+from fast_generation.models.assembly import check, find_ties, read_stored, refuse_unless_finite
 from fast_generation.models.blueprint import Blueprint
 from fast_generation.spec import Spec, Stack
 
@@ -141,7 +141,7 @@ def _traits(model: Blueprint) -> dict[str, object]:
         stack = traits.pop(side) or {}
         traits |= {f"{side}.{key}": stack[key] for key in stack if key != "max_positions"}
     frequencies = model.computed.get("decoder.rotary_frequencies")
-    return traits | {"rotary frequencies": None if frequencies is None else frequencies.tolist()}
+    return traits | {"rotary frequencies": None if frequencies is None else frequencies().tolist()}
 
 
 def _source_name(source: Blueprint, name: str) -> tuple[str, int | None]:
@@ -157,12 +157,9 @@ def _values(source: Blueprint, name: str, shape: tuple[int, ...]) -> Array:
     """Matrices come as [inputs, outputs]. A bias that the source lacks is zero."""
     name, third = _source_name(source, name)
     if name not in source.stored:
-        return source.computed.get(name, np.zeros(shape))
-    stored = source.stored[name]
-    tensor = source.weights[stored.key]
-    tensor.release()  # the pages of the tensors before it
-    values = tensor.read()
-    values = values.T if stored.transposed else values
+        return source.computed[name]() if name in source.computed else np.zeros(shape)
+    source.weights[source.stored[name].key].release()  # the pages of the tensors before it
+    values = read_stored(source, name)
     return values if third is None else np.split(values, 3, axis=-1)[third]
 
 
@@ -209,6 +206,7 @@ def load_paddle(source: str | os.PathLike[str]) -> Any:
     class_name, arguments = known[checkpoint.family]
     model_class, blueprint = getattr(nlp, class_name), describe(checkpoint)
     check(blueprint)
+    refuse_unless_finite(blueprint, blueprint.stored)
     spec, stack = blueprint.spec, blueprint.stack("decoder")
     settings = _generation_settings(checkpoint, spec)
     token_ids = {key: settings.get(key, checkpoint.config.get(key)) for key in TOKEN_IDS}

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from fast_generation._files import find_file, read_json
 from fast_generation.checkpoints.checkpoint import Checkpoint, Library
 from fast_generation.checkpoints.pdparams import read_pdparams
 from fast_generation.checkpoints.safetensors_file import read_safetensors, safetensors_format
@@ -25,45 +25,55 @@ WEIGHT_FILES = tuple(name + index for name in _READERS for index in ("", ".index
 """In order of preference."""
 
 
-def _read_json(path: Path) -> dict[str, Any]:
-    try:
-        content = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise ValueError(f"{path} is not valid JSON: {error}") from error
-    if not isinstance(content, dict):
-        raise ValueError(f"{path} holds a {type(content).__name__}; it must hold a JSON object")
-    return content
-
-
-def find_file(folder: Path, names: tuple[str, ...]) -> Path | None:
-    return next((folder / name for name in names if (folder / name).is_file()), None)
-
-
 def _require_file(folder: Path, names: tuple[str, ...]) -> Path:
     if (path := find_file(folder, names)) is None:
         raise ValueError(f"{folder} is not a whole checkpoint: it needs one of {', '.join(names)}")
     return path
 
 
-def shards(entry: Path) -> list[Path]:
-    """The files that one of `WEIGHT_FILES` stands for."""
+def shards(entry: Path) -> dict[Path, list[str]]:
+    """The files that one of `WEIGHT_FILES` stands for, and the tensors that it promises in each."""
     if entry.suffix != ".json":
-        return [entry]
-    if not (weight_map := _read_json(entry).get("weight_map")):
+        return {entry: []}
+    weight_map = read_json(entry).get("weight_map")
+    if not isinstance(weight_map, dict) or set(map(type, weight_map.values())) != {str}:
         raise ValueError(f"{entry} has no weight_map, which must give each tensor's file")
-    return [entry.parent / Path(name).name for name in sorted(set(weight_map.values()))]
+    files: dict[str, list[str]] = {}
+    for key, name in weight_map.items():
+        files.setdefault(name, []).append(key)
+    return {entry.parent / Path(name).name: files[name] for name in sorted(files)}
 
 
-def _flatten(config: dict[str, Any]) -> dict[str, Any]:
+def _read_weights(entry: Path, files: dict[Path, list[str]]) -> Weights:
+    read = _READERS[entry.name.removesuffix(".index.json")]
+    unlisted: Weights = {}
+    listed: Weights = {}
+    for path, keys in files.items():
+        unlisted |= (found := read(_require_file(path.parent, (path.name,))))
+        for key in keys:
+            if key not in found:
+                raise ValueError(
+                    f"{path} has no {key}, which {entry.name} puts there; fetch both again"
+                )
+            listed[key] = found[key]
+    return unlisted | listed
+
+
+def _read_config(path: Path) -> dict[str, Any]:
     """Old PaddleNLP configs nest the base model's arguments, and name a class but no type."""
-    for argument in config.pop("init_args", ()):
+    config = read_json(path)
+    for argument in _as_list(config.pop("init_args", None)):
         if isinstance(argument, dict):
             config = argument | config
     if not config.get("model_type"):
-        name = config.get("init_class") or (config.get("architectures") or [""])[0]
-        family = re.sub(r"(LMHeadModel|Model|For[A-Z]\w*)$", "", name).lower()
+        name = config.get("init_class") or _as_list(config.get("architectures") or "")[0]
+        family = re.sub(r"(LMHeadModel|Model|For[A-Z]\w*)$", "", str(name)).lower()
         config["model_type"] = family.replace("unifiedtransformer", "unified_transformer")
     return config
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
 
 
 def _library(first_file: Path, config: dict[str, Any]) -> Library:
@@ -78,13 +88,18 @@ def _library(first_file: Path, config: dict[str, Any]) -> Library:
 
 
 def open_folder(folder: Path) -> Checkpoint:
-    config = _flatten(_read_json(_require_file(folder, CONFIG_FILES)))
+    config = _read_config(_require_file(folder, CONFIG_FILES))
     entry = _require_file(folder, WEIGHT_FILES)
-    files = [_require_file(folder, (path.name,)) for path in shards(entry)]
-    read = _READERS[entry.name.removesuffix(".index.json")]
-    weights = {name: tensor for path in files for name, tensor in read(path).items()}
-    library = _library(files[0], config)
-    saved = find_file(folder, ("generation_config.json",))
+    if (named := config.get("transformers_weights")) not in (None, entry.name):
+        raise ValueError(
+            f"transformers_weights in the model's config is {named!r}; "
+            f"only {entry.name} can be read, so rename the file and remove the key"
+        )
+    files = shards(entry)
+    weights = _read_weights(entry, files)
+    library = _library(next(iter(files)), config)
+    saved = find_file(folder, ["generation_config.json"])
     settings = transformers_settings if library == "transformers" else paddlenlp_settings
-    generation_config = settings(config, _read_json(saved) if saved else None)
-    return Checkpoint(library, config["model_type"], config, generation_config, folder, weights)
+    generation_config = settings(config, read_json(saved) if saved else None)
+    family = str(config["model_type"])
+    return Checkpoint(library, family, config, generation_config, folder, weights)

@@ -2,60 +2,105 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import huggingface_hub as hub
 from huggingface_hub import constants
 
 from fast_generation import text
-from fast_generation.checkpoints.folder import CONFIG_FILES, WEIGHT_FILES, find_file, shards
+from fast_generation.checkpoints.folder import CONFIG_FILES, WEIGHT_FILES, shards
 
 _SMALL_FILES = (*CONFIG_FILES, "generation_config.json", *text.FILES)
 
 
-def _has_weights(folder: Path) -> bool:
-    entry = find_file(folder, WEIGHT_FILES)
-    return entry is not None and all(path.is_file() for path in shards(entry))
-
-
-def _download(name: str) -> Path:
-    """The weights come last, so an interrupted download never looks complete."""
-    folder = Path(hub.snapshot_download(name, allow_patterns=list(_SMALL_FILES)))
-    if not _has_weights(folder):
-        available = hub.list_repo_files(name, revision=folder.name)
-        entry = next((file for file in WEIGHT_FILES if file in available), None)
-        if entry is None:
-            raise ValueError(f"{name} has no weights: it needs one of {', '.join(WEIGHT_FILES)}")
-        for path in shards(Path(hub.hf_hub_download(name, entry, revision=folder.name))):
-            hub.hf_hub_download(name, path.name, revision=folder.name)
+def hub_folder(name: str) -> Path:
+    """A checkpoint that is in the cache is opened without asking the network."""
+    cached = _cached(name)
+    whole = cached if cached and _first(cached, CONFIG_FILES) and _has_weights(cached) else None
+    if whole and _first(whole, text.VOCABULARIES):
+        return whole
+    try:
+        folder = _download("source", name, _SMALL_FILES)
+    except ValueError:
+        if whole:  # it works on ids
+            return whole
+        raise
+    if not _first(folder, CONFIG_FILES):
+        raise ValueError(f"{name} is no model: it needs one of {', '.join(CONFIG_FILES)}")
+    if not _has_weights(folder):  # they come last, so an interrupted download never looks whole
+        _download_weights(name, folder)
     return folder
+
+
+def tokenizer_folder(name: str) -> Path:
+    try:
+        return _download("tokenizer", name, text.FILES)
+    except ValueError:
+        if (cached := _cached(name)) and _first(cached, text.VOCABULARIES):
+            return cached
+        raise
 
 
 def _cached(name: str) -> Path | None:
     """Follows the cache's documented layout: the client's own look-up is slow to import."""
     repository = Path(constants.HF_HUB_CACHE, "--".join(["models", *name.split("/")]))
-    if not (main := repository / "refs" / "main").is_file():
-        return None
-    folder = repository / "snapshots" / main.read_text()
-    has_small_files = find_file(folder, CONFIG_FILES) and find_file(folder, text.VOCABULARIES)
-    return folder if has_small_files and _has_weights(folder) else None
+    main = repository / "refs" / "main"
+    return repository / "snapshots" / main.read_text() if main.is_file() else None
 
 
-def hub_folder(name: str) -> Path:
-    """A checkpoint that is in the cache is opened without asking the network."""
-    if folder := _cached(name):
-        return folder
+def _first(folder: Path, names: Sequence[str]) -> Path | None:
+    """In the cache, a link to nothing is a file that has yet to be fetched."""
+    return next((folder / name for name in names if (folder / name).is_file()), None)
+
+
+def _has_weights(folder: Path) -> bool:
+    entry = _first(folder, WEIGHT_FILES)
+    return entry is not None and all(path.is_file() for path in shards(entry))
+
+
+def _download(argument: str, name: str, files: Sequence[str]) -> Path:
+    with _asking(argument, name, "it"):
+        # Left alone, snapshot_download waits for ever on a silent server, and answers a failed
+        # request with whatever part of the repository is in the cache.
+        hub.model_info(name, timeout=constants.HF_HUB_ETAG_TIMEOUT)
+        return Path(hub.snapshot_download(name, allow_patterns=list(files)))
+
+
+def _download_weights(name: str, folder: Path) -> None:
+    def fetch(file: str) -> Path:
+        with _asking("source", name, file):
+            return Path(hub.hf_hub_download(name, file, revision=folder.name))
+
+    with _asking("source", name, "its list of files"):
+        available = hub.list_repo_files(name, revision=folder.name)
+    if (entry := next((file for file in WEIGHT_FILES if file in available), None)) is None:
+        raise ValueError(f"{name} has no weights: it needs one of {', '.join(WEIGHT_FILES)}")
+    for path in shards(fetch(entry)):
+        fetch(path.name)
+
+
+@contextmanager
+def _asking(argument: str, name: str, what: str) -> Iterator[None]:
+    """The client passes on the errors of its HTTP library, which differs between its versions."""
     from huggingface_hub import errors
 
+    start = f"{argument} is {name!r}, which is"
     try:
-        return _download(name)
+        yield
+    except errors.GatedRepoError as error:
+        raise ValueError(
+            f"{start} a gated model; accept its terms on the Hugging Face Hub, and set HF_TOKEN"
+        ) from error
     except (errors.HFValidationError, errors.RepositoryNotFoundError) as error:
         raise ValueError(
-            f"source is {name!r}, which is neither a folder nor a Hugging Face Hub model that you "
-            "can read; it must be one of these (such as 'google-t5/t5-small') or a PaddleNLP model"
+            f"{start} neither a folder nor a Hugging Face Hub model that you can read; it must be "
+            "one of these (such as 'google-t5/t5-small') or a PaddleNLP object"
         ) from error
-    except (errors.LocalEntryNotFoundError, errors.OfflineModeIsEnabled) as error:
+    except Exception as error:
+        cause = " ".join(f"{type(error).__name__}: {error}".split())[:300]
         raise ValueError(
-            f"source is {name!r}, which is no folder and is not downloaded, and the Hugging Face "
-            "Hub did not serve it; check the name, the connection and HF_HUB_OFFLINE"
+            f"{start} no folder and is not downloaded, and the Hugging Face Hub did not serve "
+            f"{what} ({cause}); check the name, the connection, HF_HUB_OFFLINE and the free space"
         ) from error

@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+import math
 import os
 from pathlib import Path
 
 import numpy as np
 
-from fast_generation.checkpoints.pickles import Record, Unpickler, reading
+from fast_generation.checkpoints.pickles import (
+    Record,
+    Unpickler,
+    checked_name,
+    checked_sizes,
+    reading,
+)
 from fast_generation.checkpoints.weights import Array, MappedFile, Tensor, Weights
 
 _SLICED = "UnpackBigParamInfor@@"  # protocols 2 and 3 cut up tensors of 1 GiB and more
@@ -16,18 +23,22 @@ _SLICED = "UnpackBigParamInfor@@"  # protocols 2 and 3 cut up tensors of 1 GiB a
 class _PickledArray(Record):
     """Its state is (version, shape, dtype, is Fortran-ordered, data)."""
 
-    def tensor(self, file: MappedFile) -> Tensor:
+    def tensor(self, name: str, file: MappedFile) -> Tensor:
         _, shape, pickled_dtype, is_fortran, data = self.state
         dtype = np.dtype(pickled_dtype.state[1] + pickled_dtype.arguments[0])
+        shape, as_text = checked_sizes(shape), isinstance(data, Record)
+        if as_text:  # `_codecs.encode(text, "latin1")`, in UTF-8; `bytes()` for an empty array
+            data = data.arguments[0] if data.arguments else ""
+            data = data.encode() if isinstance(data, str) else data
+        size = math.prod(shape) * dtype.itemsize
+        if not (dtype.hasobject or size <= len(memoryview(data)) <= size * (1 + as_text)):
+            raise ValueError(f"the data of {name} does not fit its shape")
 
         def raw() -> Array:
-            content = data
-            if isinstance(data, Record):  # `_codecs.encode(text, "latin1")`
-                text = data.arguments[0]
-                content = (text if isinstance(text, str) else str(text, "utf-8")).encode("latin1")
+            content = str(data, "utf-8").encode("latin1") if as_text else data
             return np.frombuffer(content, dtype).reshape(shape, order="F" if is_fortran else "C")
 
-        return Tensor(tuple(shape), str(dtype), raw, file.release)
+        return Tensor(shape, str(dtype), raw, file.release)
 
 
 _STAND_INS = {
@@ -56,8 +67,8 @@ def read_pdparams(path: str | os.PathLike[str]) -> Weights:
         for name, value in saved.items():
             array = value[-1] if isinstance(value, tuple) else value  # (Paddle's name, array)
             if isinstance(array, _PickledArray):
-                weights[name] = array.tensor(file)
+                weights[checked_name(name)] = array.tensor(name, file)
         for name, entry in saved.get(_SLICED, {}).items():
             slices = [weights.pop(key) for key in entry["slices"]]
-            weights[name] = _joined(slices, tuple(entry["OriginShape"]))
+            weights[checked_name(name)] = _joined(slices, checked_sizes(entry["OriginShape"]))
     return weights

@@ -8,8 +8,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from fast_generation._files import checked
 from fast_generation.checkpoints.weights import MappedFile
 
+_MOST_AXES = 32
 _LARGE = 4096  # bytes; what is longer is array data, or a frame that the unpickler copies anyway
 
 
@@ -70,17 +72,34 @@ class Unpickler(pickle._Unpickler):
         self.append(data if isinstance(data, memoryview) else data.decode())
 
     dispatch[pickle.BINUNICODE[0]] = _load_text
+    del dispatch[pickle.BYTEARRAY8[0]]  # it allocates what it claims; neither library writes it
+
+
+def checked_name(name: object) -> str:
+    if not isinstance(name, str):
+        raise pickle.UnpicklingError(f"a tensor's name is of type {type(name).__name__}")
+    return name
+
+
+def checked_sizes(sizes: Any) -> tuple[int, ...]:
+    """A shape, or steps."""
+    if len(sizes) > _MOST_AXES or not all(type(size) is int and size >= 0 for size in sizes):
+        raise pickle.UnpicklingError("a tensor's shape is damaged")
+    return tuple(sizes)
 
 
 @contextmanager
 def reading(path: Path) -> Iterator[MappedFile]:
     """Maps `path`. A damaged pickle can raise almost anything: here it is a ValueError."""
+    checked(path)
     try:
         file = MappedFile(path)
         yield file
-    except OSError:
-        raise
+    except OSError as error:
+        raise OSError(f"{path} cannot be read: {error.strerror or error}") from error
     except Exception as error:
-        reason = str(error) or "it ends too early"
-        raise ValueError(f"{path} cannot be read as a file of weights: {reason}") from error
+        reason = str(error)[:200] or "it ends too early"
+        raise ValueError(
+            f"{path} cannot be read as a file of weights ({reason}); fetch it again"
+        ) from error
     file.release()

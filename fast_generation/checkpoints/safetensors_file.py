@@ -8,6 +8,7 @@ from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 
+from fast_generation._files import checked
 from fast_generation.checkpoints.weights import MappedFile, Tensor, Weights
 
 _DTYPES = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "uint16"}
@@ -16,10 +17,12 @@ _DTYPES = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "uint16
 def safetensors_format(path: Path) -> str | None:
     """The framework that the file says it was written for. Checks the file's header too."""
     try:
-        with safe_open(path, "np") as file:
+        with safe_open(checked(path), "np") as file:
             return (file.metadata() or {}).get("format")
     except SafetensorError as error:
-        raise ValueError(f"{path} is not a whole safetensors file: {error}") from error
+        raise ValueError(
+            f"{path} is not a whole safetensors file ({error}); fetch it again"
+        ) from error
 
 
 def read_safetensors(path: Path) -> Weights:

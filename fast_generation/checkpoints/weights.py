@@ -36,7 +36,8 @@ class Tensor:
         values = self.raw()
         if self.dtype == "uint16":
             return np.left_shift(values, 16, dtype=np.uint32).view(np.float32)
-        return values.astype(np.float32, copy=False)
+        with np.errstate(over="ignore", invalid="ignore"):  # what is not finite is refused later
+            return values.astype(np.float32, copy=False)
 
 
 Weights = dict[str, Tensor]

@@ -8,6 +8,7 @@ from fast_generation.checkpoints import Checkpoint
 from fast_generation.models import bart, gpt, gptj, llama, opt, t5, transformer, unimo
 from fast_generation.models.assembly import assemble
 from fast_generation.models.blueprint import Blueprint
+from fast_generation.models.config import Config
 from fast_generation.packing import Packer
 from fast_generation.spec import PackedModel
 
@@ -44,7 +45,22 @@ def describe(checkpoint: Checkpoint) -> Blueprint:
             f"model_type is {checkpoint.family!r}; for a {checkpoint.library} model "
             f"it must be one of {', '.join(sorted(adapters))}"
         )
+    _refuse_shared_switches(checkpoint)
     return adapters[checkpoint.family](checkpoint)
+
+
+def _refuse_shared_switches(checkpoint: Checkpoint) -> None:
+    """Those that the libraries' base classes read, for every family."""
+    config = Config(checkpoint.config)
+    quantization = config.get("quantization_config")
+    if checkpoint.library == "transformers":
+        config.require(is_causal=True, per_layer_config={}, pruned_heads={})
+    elif isinstance(quantization, dict):  # PaddleNLP saves one even when it is off
+        quantization = quantization.get("weight_quantize_algo") or quantization.get("quant_type")
+    else:
+        quantization = None
+    if quantization:
+        config.refuse("quantization_config", "absent: load the float model, with precision='int8'")
 
 
 def pack(

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from itertools import combinations
 
 import numpy as np
 
 from fast_generation.checkpoints.weights import Array
 from fast_generation.models.blueprint import Blueprint
-from fast_generation.packing import Packer
+from fast_generation.packing import Packer, is_finite
 from fast_generation.spec import PackedModel
 
 # The engine's name for parts that a checkpoint keeps apart.
@@ -47,18 +48,51 @@ def check(blueprint: Blueprint) -> None:
             )
     used = {stored.key for stored in blueprint.stored.values()}
     for key in sorted(blueprint.weights.keys() - used):
-        if key.removesuffix(".weight").rpartition(".")[0] in blueprint.linear_modules:
+        if remedy := _why_needed(blueprint, key):
             raise ValueError(
-                f"the checkpoint has {key}, for which its config has no place; "
-                "merge any adapter or quantisation scale into the weights, and leave it out"
+                f"the checkpoint has {key}, for which its config has no place; {remedy}"
             )
 
 
-def _read(blueprint: Blueprint, name: str) -> Array:
+def _why_needed(blueprint: Blueprint, key: str) -> str | None:
+    """A remedy, unless the unused tensor is a buffer or belongs to another task's head."""
+    if key.removesuffix(".weight").rpartition(".")[0] in blueprint.modules:
+        return "merge any adapter or quantisation scale into the weights, and leave it out"
+    for container, layers in blueprint.containers.items():
+        if match := re.match(rf"{re.escape(container)}\.(\d{{1,9}})\.", key):
+            if int(match[1]) >= layers:
+                return f"it gives {container} a length of {layers}, so it is another model's config"
+            # The first T5 checkpoints carry a table for cross-attention that no library reads.
+            if key.endswith(".weight") and "EncDecAttention.relative" not in key:
+                return "check the config's model_type, as this family has no such part"
+    return None
+
+
+def refuse_unless_finite(blueprint: Blueprint, names: Iterable[str]) -> None:
+    for name in names:
+        key = blueprint.stored[name].key
+        finite = is_finite(name, read_stored(blueprint, name))
+        blueprint.weights[key].release()
+        if not finite:
+            raise ValueError(
+                f"{key} holds a weight that is NaN or infinite; "
+                "the file is damaged or its training diverged, so use another checkpoint"
+            ) from None
+
+
+def read_stored(blueprint: Blueprint, name: str) -> Array:
+    """As float32, and a matrix as [inputs, outputs]."""
     stored = blueprint.stored[name]
-    values = blueprint.weights[stored.key].read()
-    values = values.T if stored.transposed else values
-    return stored.convert(values) if stored.convert else values
+    try:
+        values = blueprint.weights[stored.key].read()
+    except ValueError as error:
+        raise ValueError(f"{stored.key} is damaged ({error}); fetch its file again") from error
+    return values.T if stored.transposed else values
+
+
+def _read(blueprint: Blueprint, name: str) -> Array:
+    values, convert = read_stored(blueprint, name), blueprint.stored[name].convert
+    return convert(values) if convert else values
 
 
 def _identity(blueprint: Blueprint, name: str) -> Hashable:
@@ -125,6 +159,8 @@ def _pack_one(
 
 def assemble(blueprint: Blueprint, packer: Packer, take_weights: bool) -> PackedModel:
     check(blueprint)
+    if take_weights:  # packing would find it only after freeing the tensors before it
+        refuse_unless_finite(blueprint, blueprint.stored)
     ties = find_ties(blueprint)
     gains = {ties.get("head.weight", "head.weight"): _head_gain(blueprint)}
     sources: dict[str, list[str]] = {}
@@ -134,7 +170,12 @@ def assemble(blueprint: Blueprint, packer: Packer, take_weights: bool) -> Packed
     for name, parts in sources.items():
         if name not in ties:
             pieces = [_read(blueprint, part) for part in parts]
-            _pack_one(packer, blueprint, name, pieces, gains.get(name))
+            try:
+                _pack_one(packer, blueprint, name, pieces, gains.get(name))
+            except ValueError as error:  # it has the engine's name, and users know the file's
+                refuse_unless_finite(blueprint, parts)
+                keys = " or ".join(blueprint.stored[part].key for part in parts)
+                raise ValueError(str(error).replace(name, keys)) from None
             del pieces
         for part in parts:
             tensor = blueprint.weights[blueprint.stored[part].key]
@@ -144,6 +185,6 @@ def assemble(blueprint: Blueprint, packer: Packer, take_weights: bool) -> Packed
                 tensor.take()
     for name, existing in ties.items():
         packer.tie(name, existing)
-    for name, values in blueprint.computed.items():
-        packer.table(name, values)
+    for name, compute in blueprint.computed.items():
+        packer.table(name, compute())
     return packer.finish(blueprint.spec)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ class _Arrangement(NamedTuple):
     """With an offset of 2 and a norm after the embeddings; else sinusoids."""
 
 
+_MOST_SINUSOIDS = 2**26  # values in a table that no file has to hold
 _SHARED = "share_encoder_decoder_embeddings"  # only Marian can turn it off
 _ARRANGEMENTS = {
     "bart": _Arrangement(pre_norm=False, learned_positions=True),
@@ -37,17 +39,17 @@ def _sinusoids(positions: int, hidden: int) -> Array:
 
 def _stack(checkpoint: Checkpoint, side: str) -> Stack:
     config = Config(checkpoint.config)
-    hidden, vocabulary = config.size("d_model"), config.size("vocab_size")
-    if side == "decoder" and not config.get(_SHARED, True):
+    hidden, vocabulary = config.width("d_model"), config.size("vocab_size")
+    if side == "decoder" and not config.flag(_SHARED, True):
         vocabulary = config.size("decoder_vocab_size", vocabulary)
     paddle = checkpoint.library == "paddlenlp"
-    scaled = config.get("scale_embedding", paddle and checkpoint.family != "bart")
+    scaled = config.flag("scale_embedding", paddle and checkpoint.family != "bart")
     usual_activation = "relu" if paddle and checkpoint.family == "pegasus" else "gelu"
     return make_stack(
         hidden,
-        config.divisor(f"{side}_attention_heads", hidden),
-        layers=config.size(config.spelling(f"{side}_layers", f"num_{side}_layers")),
-        ffn_size=config.size(f"{side}_ffn_dim"),
+        config.heads(f"{side}_attention_heads", hidden),
+        layers=config.layers(config.spelling(f"{side}_layers", f"num_{side}_layers")),
+        ffn_size=config.width(f"{side}_ffn_dim"),
         vocab_size=vocabulary,
         max_positions=config.size("max_position_embeddings"),
         activation=config.activation("activation_function", usual_activation),
@@ -59,7 +61,9 @@ def _stack(checkpoint: Checkpoint, side: str) -> Stack:
 def describe(checkpoint: Checkpoint) -> Blueprint:
     config = Config(checkpoint.config)
     config.require(is_encoder_decoder=True)
-    paddle, hidden = checkpoint.library == "paddlenlp", config.size("d_model")
+    paddle, hidden = checkpoint.library == "paddlenlp", config.width("d_model")
+    if not paddle:
+        config.agree("num_attention_heads", "encoder_attention_heads")
     pre_norm, learned_positions = _ARRANGEMENTS[checkpoint.family]
     spec = Spec(
         kind="encoder_decoder",
@@ -69,20 +73,19 @@ def describe(checkpoint: Checkpoint) -> Blueprint:
         decoder=_stack(checkpoint, "decoder"),
     )
     model = Blueprint(checkpoint, spec, checkpoint.family if paddle else "model")
-    tied = not paddle and config.get("tie_word_embeddings", True)
+    tied = not paddle and config.flag("tie_word_embeddings", True)
     for side in ("encoder", "decoder"):
         own = f"{side}.{side}_" if paddle else f"{side}."
         keys = shared_embedding(side, tied)
-        model.embedding(side, *(keys if config.get(_SHARED, True) else keys[:1]))
+        model.embedding(side, *(keys if config.flag(_SHARED, True) else keys[:1]))
         if learned_positions:
             model.positions(side, f"{own}embed_positions", offset=2)
             model.norm(f"{side}.embedding_norm", f"{own}layernorm_embedding")
         elif model.has(f"{own}embed_positions.weight"):
             model.positions(side, f"{own}embed_positions")
         else:
-            model.computed[f"{side}.positions"] = _sinusoids(
-                model.stack(side).max_positions, hidden
-            )
+            positions = config.size("max_position_embeddings", most=_MOST_SINUSOIDS // hidden)
+            model.computed[f"{side}.positions"] = partial(_sinusoids, positions, hidden)
         if paddle:
             model.layers(side, f"{side}.{side}.layers", paddle_layer(cross=side == "decoder"))
             final_norm = f"{side}.{side}.norm" if learned_positions else f"{own}layernorm"

@@ -50,8 +50,12 @@ class Blueprint:
         self.spec = spec
         self.weights = checkpoint.weights
         self.stored: dict[str, Stored] = {}
-        self.computed: dict[str, Array] = {}
-        self.linear_modules: set[str] = set()
+        self.computed: dict[str, Callable[[], Array]] = {}
+        """Tables that follow from the config. They are made once the weights have confirmed it."""
+        self.modules: set[str] = set()
+        """Linear layers and norms, of which every tensor must be used."""
+        self.containers: dict[str, int] = {}
+        """Each list of layers, and their number."""
         self.transposed = checkpoint.library == "transformers"
         self.qkv_columns: NDArray[np.intp] | None = None
         """For each of the engine's `qkv` columns, the checkpoint's; None if they agree."""
@@ -100,13 +104,14 @@ class Blueprint:
         self.stored["head.weight"] = Stored(embedding.key, embedding.shape, transposed=True)
 
     def norm(self, name: str, module: str) -> None:
+        self.modules.add(self.key(module))
         shape = (self.spec.hidden_size,)
         self.table(f"{name}.weight", f"{module}.weight", shape)
         if self.stack(name).norm == "layer":
             self.table(f"{name}.bias", f"{module}.bias", shape)
 
     def linear(self, name: str, module: str, shape: tuple[int, int], *, bias: bool = True) -> None:
-        self.linear_modules.add(self.key(module))
+        self.modules.add(self.key(module))
         self._matrix(f"{name}.weight", f"{module}.weight", shape, self.transposed)
         if bias:
             self.table(f"{name}.bias", f"{module}.bias", shape[1:])
@@ -119,6 +124,7 @@ class Blueprint:
         biased: bool | Container[str] = True,
     ) -> None:
         """`modules` maps a layer's parts to its modules, below `<container>.<index>`."""
+        self.containers[self.key(container)] = self.stack(stack).layers
         shapes = self._linear_shapes(self.stack(stack))
         for index in range(self.stack(stack).layers):
             for part, child in sorted(modules.items(), key=_fusing_order):

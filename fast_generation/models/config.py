@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import Any, NoReturn, TypeVar
 
+from fast_generation._kinds import show
 from fast_generation.spec import Activation
 
 T = TypeVar("T")
@@ -20,6 +21,9 @@ ACTIVATIONS: dict[str, Activation] = {
     "silu": "silu",
     "swish": "silu",
 }
+
+# The engine's limits. They are checked here first, before any memory is sized by them.
+MOST_LAYERS, MOST_HEADS, WIDEST_HEAD, WIDEST, MOST_ROWS = 1024, 512, 512, 2**18, 2**24
 
 
 class Config:
@@ -36,25 +40,64 @@ class Config:
         return next((key for key in keys if key in self._values), keys[0])
 
     def refuse(self, key: str, wanted: str) -> NoReturn:
-        found = repr(self._values[key]) if key in self._values else "missing"
+        found = show(self._values[key]) if key in self._values else "missing"
         raise ValueError(f"{key} in the model's config is {found}; it must be {wanted}")
 
-    def size(self, key: str, default: int | None = None) -> int:
+    def size(
+        self, key: str, default: int | None = None, *, least: int = 1, most: int = MOST_ROWS
+    ) -> int:
         value = self.get(key, default)
-        if not isinstance(value, Integral) or int(value) < 1:
-            self.refuse(key, "a positive integer")
+        if isinstance(value, bool) or not (
+            isinstance(value, Integral) and least <= int(value) <= most
+        ):
+            self.refuse(key, f"an integer from {least} to {most:,}")
         return int(value)
 
-    def number(self, key: str, default: float | None = None) -> float:
-        value = self.get(key, default)
-        if not isinstance(value, Real) or not float(value) > 0:
-            self.refuse(key, "a positive number")
-        return float(value)
+    def width(self, key: str, default: int | None = None) -> int:
+        return self.size(key, default, most=WIDEST)
+
+    def layers(self, key: str, default: int | None = None) -> int:
+        return self.size(key, default, most=MOST_LAYERS)
 
     def divisor(self, key: str, whole: int, default: int | None = None) -> int:
-        if whole % (value := self.size(key, default)):
+        if whole % (value := self.size(key, default, most=MOST_HEADS)):
             self.refuse(key, f"a divisor of {whole}")
         return value
+
+    def heads(self, key: str, hidden: int, alias: str | None = None) -> int:
+        """Heads that share `hidden` among them."""
+        heads = self.divisor(key, hidden)
+        if hidden // heads > WIDEST_HEAD:
+            self.refuse(key, f"enough to keep a head within {WIDEST_HEAD} of the {hidden} channels")
+        if alias:
+            self.agree(alias, key)
+        return heads
+
+    def agree(self, alias: str, key: str) -> None:
+        """The library would let `alias` win, and no weight's shape need show the difference."""
+        if self.get(alias, self.get(key)) != self.get(key):
+            self.refuse(alias, f"{self.get(key)}, as {key} is, which is the same setting")
+
+    def number(self, key: str, default: float | None = None, *, most: float = 1e12) -> float:
+        value = self.get(key, default)
+        if not (isinstance(value, Real) and not value < 1e-30 and value <= most):
+            self.refuse(key, f"a positive number, at most {most:g}")
+        return float(value)
+
+    def epsilon(self, key: str, default: float) -> float:
+        return self.number(key, default, most=1)
+
+    def flag(self, key: str, default: bool) -> bool:
+        """The text "false" would count as true."""
+        if (value := self.get(key, default)) not in (False, True):
+            self.refuse(key, "true or false")
+        return bool(value)
+
+    def section(self, key: str) -> Config:
+        values = self.get(key) or {}
+        if not isinstance(values, Mapping) or any(isinstance(v, Mapping) for v in values.values()):
+            self.refuse(key, "one set of named settings, the same for every layer")
+        return Config(values)
 
     def choice(self, key: str, default: str, known: Mapping[str, T]) -> T:
         value = self.get(key, default)

@@ -21,23 +21,23 @@ _GPT2_LAYER = {
 def describe_gpt(checkpoint: Checkpoint) -> Blueprint:
     config = Config(checkpoint.config)
     config.require(hidden_activation="gelu")
-    hidden = config.size("hidden_size")
-    heads = config.divisor("num_attention_heads", hidden)
+    hidden = config.width("hidden_size")
+    heads = config.heads("num_attention_heads", hidden, alias="n_head")
     stack = make_stack(
         hidden,
         heads,
-        layers=config.size("num_hidden_layers"),
-        ffn_size=config.size("intermediate_size"),
+        layers=config.layers("num_hidden_layers"),
+        ffn_size=config.width("intermediate_size"),
         vocab_size=config.size("vocab_size"),
         max_positions=config.size("max_position_embeddings"),
         activation="gelu_tanh",
         # The model divides by the coefficient's root and multiplies by the coefficient.
         attention_scale=(hidden // heads / config.number("scale_qk_coeff", 1.0)) ** -0.5,
-        norm_placement="pre" if config.get("normalize_before", True) else "post",
+        norm_placement="pre" if config.flag("normalize_before", True) else "post",
     )
     spec = Spec(kind="decoder", hidden_size=hidden, embedding_size=hidden, decoder=stack)
     model = Blueprint(checkpoint, spec, "gpt")
-    fused = config.get("fuse_attention_qkv", False)
+    fused = config.flag("fuse_attention_qkv", False)
     model.qkv_columns = grouped_qkv_columns(stack) if fused else None
     model.embedding("decoder", "embeddings.word_embeddings.weight")
     model.positions("decoder", "embeddings.position_embeddings")
@@ -50,20 +50,20 @@ def describe_gpt(checkpoint: Checkpoint) -> Blueprint:
 def describe_gpt2(checkpoint: Checkpoint) -> Blueprint:
     config = Config(checkpoint.config)
     config.require(scale_attn_by_inverse_layer_idx=False, add_cross_attention=False)
-    hidden = config.size("n_embd")
-    heads = config.divisor("n_head", hidden)
+    hidden = config.width("n_embd")
+    heads = config.heads("n_head", hidden, alias="num_attention_heads")
     stack = make_stack(
         hidden,
         heads,
-        layers=config.size("n_layer"),
-        ffn_size=config.size("n_inner", 4 * hidden),
+        layers=config.layers("n_layer"),
+        ffn_size=config.width("n_inner", 4 * hidden),
         vocab_size=config.size("vocab_size"),
         max_positions=config.size("n_positions"),
         activation=config.activation("activation_function", "gelu_new"),
         attention_scale=(hidden // heads) ** -0.5
-        if config.get("scale_attn_weights", True)
+        if config.flag("scale_attn_weights", True)
         else 1.0,
-        norm_epsilon=config.number("layer_norm_epsilon", 1e-5),
+        norm_epsilon=config.epsilon("layer_norm_epsilon", 1e-5),
     )
     spec = Spec(kind="decoder", hidden_size=hidden, embedding_size=hidden, decoder=stack)
     model = Blueprint(checkpoint, spec, "transformer")
@@ -72,5 +72,5 @@ def describe_gpt2(checkpoint: Checkpoint) -> Blueprint:
     model.positions("decoder", "wpe")
     model.layers("decoder", "h", _GPT2_LAYER)
     model.norm("decoder.final_norm", "ln_f")
-    model.head("lm_head.weight", tied=config.get("tie_word_embeddings", True))
+    model.head("lm_head.weight", tied=config.flag("tie_word_embeddings", True))
     return model

@@ -28,8 +28,8 @@ def _qkv_columns(stack: Stack, codegen: bool) -> NDArray[np.intp]:
 def describe(checkpoint: Checkpoint) -> Blueprint:
     config = Config(checkpoint.config)
     codegen = checkpoint.family == "codegen"
-    hidden = config.size("n_embd")
-    heads = config.divisor("n_head", hidden)
+    hidden = config.width("n_embd")
+    heads = config.heads("n_head", hidden, alias="num_attention_heads")
     if codegen and heads % _CODEGEN_BLOCKS:
         config.refuse("n_head", f"a multiple of {_CODEGEN_BLOCKS}")
     head_size = hidden // heads
@@ -44,25 +44,25 @@ def describe(checkpoint: Checkpoint) -> Blueprint:
     stack = make_stack(
         hidden,
         heads,
-        layers=config.size("n_layer"),
-        ffn_size=config.size("n_inner", 4 * hidden),
+        layers=config.layers("n_layer"),
+        ffn_size=config.width("n_inner", 4 * hidden),
         vocab_size=config.size("vocab_size"),
         max_positions=config.size("n_positions", 2048),
         activation=config.activation("activation_function", "gelu_new"),
-        norm_epsilon=config.number(epsilon_key, 1e-5),
+        norm_epsilon=config.epsilon(epsilon_key, 1e-5),
         norm_placement="parallel",
         rotary_size=rotary_size,
     )
     spec = Spec(kind="decoder", hidden_size=hidden, embedding_size=hidden, decoder=stack)
     model = Blueprint(checkpoint, spec, "transformer")
     model.qkv_columns = _qkv_columns(stack, codegen)
-    model.computed["decoder.rotary_frequencies"] = rotary_frequencies(rotary_size, 10000.0)
+    model.computed["decoder.rotary_frequencies"] = lambda: rotary_frequencies(rotary_size, 1e4)
     model.embedding("decoder", "wte.weight")
     layer = {"attention.norm": "ln_1", **attention("attention", "attn", fused=codegen)}
     layer |= {"ffn.up": "mlp.fc_in", "ffn.down": "mlp.fc_out"}
     model.layers("decoder", "h", layer, biased=("up", "down"))
     model.norm("decoder.final_norm", "ln_f")
-    tied = checkpoint.library == "transformers" and config.get("tie_word_embeddings", False)
+    tied = checkpoint.library == "transformers" and config.flag("tie_word_embeddings", False)
     model.head("lm_head.weight", tied=tied, transposed=model.transposed)
     model.table("head.bias", "lm_head.bias", (stack.vocab_size,))
     return model

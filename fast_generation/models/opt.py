@@ -12,15 +12,15 @@ from fast_generation.spec import Spec
 def describe(checkpoint: Checkpoint) -> Blueprint:
     config = Config(checkpoint.config)
     paddle = checkpoint.library == "paddlenlp"
-    hidden = config.size("hidden_size")
-    embedding = config.size("word_embed_proj_dim", hidden)
-    pre_norm = config.get("normalize_before" if paddle else "do_layer_norm_before", True)
+    hidden = config.width("hidden_size")
+    embedding = config.width("word_embed_proj_dim", hidden)
+    pre_norm = config.flag("normalize_before" if paddle else "do_layer_norm_before", True)
     activation = config.activation(config.spelling("activation_function", "hidden_act"), "relu")
     stack = make_stack(
         hidden,
-        config.divisor("num_attention_heads", hidden),
-        layers=config.size("num_hidden_layers"),
-        ffn_size=config.size(config.spelling("ffn_dim", "intermediate_size")),
+        config.heads("num_attention_heads", hidden),
+        layers=config.layers("num_hidden_layers"),
+        ffn_size=config.width(config.spelling("ffn_dim", "intermediate_size")),
         vocab_size=config.size("vocab_size"),
         max_positions=config.size("max_position_embeddings"),
         activation="gelu_tanh" if paddle and activation == "gelu" else activation,
@@ -40,9 +40,9 @@ def describe(checkpoint: Checkpoint) -> Blueprint:
         config.require(layer_norm_elementwise_affine=True)
         model.embedding("decoder", "decoder.embed_tokens.weight")
         model.positions("decoder", "decoder.embed_positions", offset=2)
-        model.layers("decoder", "decoder.layers", fairseq_layer(), config.get("enable_bias", True))
-        model.head("lm_head.weight", tied=config.get("tie_word_embeddings", True))
-    if pre_norm and (paddle or not config.get("_remove_final_layer_norm")):
+        model.layers("decoder", "decoder.layers", fairseq_layer(), config.flag("enable_bias", True))
+        model.head("lm_head.weight", tied=config.flag("tie_word_embeddings", True))
+    if pre_norm and (paddle or not config.flag("_remove_final_layer_norm", False)):
         model.norm("decoder.final_norm", "decoder.final_layer_norm")
     if embedding != hidden:
         project_in = "embeddings.project_in" if paddle else "decoder.project_in"

@@ -9,12 +9,13 @@ from numpy.typing import NDArray
 
 from fast_generation.checkpoints import Checkpoint
 from fast_generation.models.blueprint import Blueprint, make_stack
-from fast_generation.models.config import ACTIVATIONS, Config
+from fast_generation.models.config import ACTIVATIONS, MOST_HEADS, WIDEST_HEAD, Config
 from fast_generation.models.parts import shared_embedding
 from fast_generation.spec import Spec, Stack
 
 # T5 has no position table. The encoder's limit bounds its attention, which is quadratic.
 _MAX_POSITIONS = {"encoder": 16384, "decoder": 2**20}
+_LONGEST_DISTANCE = 2**16  # each distance gets a column of biases
 _FEED_FORWARD = {
     **{name: (False, activation) for name, activation in ACTIVATIONS.items()},
     **{f"gated-{name}": (True, activation) for name, activation in ACTIVATIONS.items()},
@@ -38,28 +39,28 @@ def relative_buckets(count: int, distance: int, bidirectional: bool) -> NDArray[
 
 def _stack(checkpoint: Checkpoint, side: str) -> Stack:
     config = Config(checkpoint.config)
-    layers = config.size("num_layers")
+    layers = config.layers("num_layers")
     gated, activation = config.choice("feed_forward_proj", "relu", _FEED_FORWARD)
     distance = 128  # PaddleNLP ignores its config here
     if checkpoint.library == "transformers":
-        distance = config.size("relative_attention_max_distance", distance)
-        gated = config.get("is_gated_act", gated)
+        distance = config.size("relative_attention_max_distance", distance, most=_LONGEST_DISTANCE)
+        gated = config.flag("is_gated_act", gated)
         activation = (
             config.activation("dense_act_fn", "") if config.get("dense_act_fn") else activation
         )
     return make_stack(
-        config.size("d_model"),
-        config.size("num_heads"),
-        head_size=config.size("d_kv"),
-        layers=layers if side == "encoder" else config.size("num_decoder_layers", layers),
-        ffn_size=config.size("d_ff"),
+        config.width("d_model"),
+        config.size("num_heads", most=MOST_HEADS),
+        head_size=config.size("d_kv", most=WIDEST_HEAD),
+        layers=layers if side == "encoder" else config.layers("num_decoder_layers", layers),
+        ffn_size=config.width("d_ff"),
         vocab_size=config.size("vocab_size"),
         max_positions=_MAX_POSITIONS[side],
         activation=activation,
         gated=gated,
         attention_scale=1.0,
         norm="rms",
-        norm_epsilon=config.number("layer_norm_epsilon", 1e-6),
+        norm_epsilon=config.epsilon("layer_norm_epsilon", 1e-6),
         relative_distance=distance,
     )
 
@@ -95,9 +96,9 @@ def _add_stack(model: Blueprint, side: str, config: Config) -> None:
 
 def describe(checkpoint: Checkpoint) -> Blueprint:
     config = Config(checkpoint.config)
-    paddle, hidden = checkpoint.library == "paddlenlp", config.size("d_model")
-    tied = config.get("tie_word_embeddings", True)
-    scaled = tied if paddle else config.get("scale_decoder_outputs", tied)
+    paddle, hidden = checkpoint.library == "paddlenlp", config.width("d_model")
+    tied = config.flag("tie_word_embeddings", True)
+    scaled = tied if paddle else config.flag("scale_decoder_outputs", tied)
     spec = Spec(
         kind="encoder_decoder",
         hidden_size=hidden,

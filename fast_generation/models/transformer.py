@@ -13,24 +13,24 @@ _LANGUAGES = {"encoder": "src", "decoder": "trg"}
 
 
 def _stack(config: Config, side: str) -> Stack:
-    hidden = config.size("d_model")
+    hidden = config.width("d_model")
     return make_stack(
         hidden,
-        config.divisor("n_head", hidden),
-        layers=config.size(f"num_{side}_layers"),
-        ffn_size=config.size("d_inner_hid"),
+        config.heads("n_head", hidden),
+        layers=config.layers(f"num_{side}_layers"),
+        ffn_size=config.width("d_inner_hid"),
         vocab_size=config.size(f"{_LANGUAGES[side]}_vocab_size"),
         max_positions=config.size("max_length"),
         activation=config.activation("activation", "relu"),
-        norm_placement="pre" if config.get("normalize_before", True) else "post",
+        norm_placement="pre" if config.flag("normalize_before", True) else "post",
         embedding_scale=hidden**0.5,
     )
 
 
 def describe(checkpoint: Checkpoint) -> Blueprint:
     config = Config(checkpoint.config)
-    hidden, shared = config.size("d_model"), config.get("weight_sharing", False)
-    pad_id = config.get("pad_id", config.get("bos_id", 0))
+    hidden, shared = config.width("d_model"), config.flag("weight_sharing", False)
+    pad_id = config.size(config.spelling("pad_id", "bos_id"), 0, least=0)
 
     def without_pad(embedding: Array) -> Array:
         """The lookup gives zeros for the pad id whatever is stored. A tied head does not."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from fast_generation.checkpoints import Checkpoint
 from fast_generation.models.blueprint import Blueprint, make_stack
-from fast_generation.models.config import Config
+from fast_generation.models.config import MOST_ROWS, Config
 from fast_generation.models.parts import paddle_layer
 from fast_generation.spec import Spec
 
@@ -17,24 +17,28 @@ _BANNED = {
 
 def _banned_tokens(checkpoint: Checkpoint, vocabulary: int) -> tuple[int, ...]:
     """An id outside the vocabulary, as the defaults are for a small one, needs no ban."""
-    ids = {checkpoint.config.get(key, usual) for key, usual in _BANNED[checkpoint.family].items()}
-    return tuple(sorted(token for token in ids if token is not None and 0 <= token < vocabulary))
+    ids = {
+        Config(checkpoint.config).size(key, usual, least=-MOST_ROWS)
+        for key, usual in _BANNED[checkpoint.family].items()
+        if checkpoint.config.get(key, usual) is not None
+    }
+    return tuple(sorted(token for token in ids if 0 <= token < vocabulary))
 
 
 def describe(checkpoint: Checkpoint) -> Blueprint:
     config = Config(checkpoint.config)
-    unimo, hidden = checkpoint.family == "unimo", config.size("hidden_size")
+    unimo, hidden = checkpoint.family == "unimo", config.width("hidden_size")
     stack = make_stack(
         hidden,
-        config.divisor("num_attention_heads", hidden),
-        layers=config.size("num_hidden_layers"),
-        ffn_size=config.size("intermediate_size"),
+        config.heads("num_attention_heads", hidden),
+        layers=config.layers("num_hidden_layers"),
+        ffn_size=config.width("intermediate_size"),
         vocab_size=config.size("vocab_size"),
         max_positions=config.size("max_position_embeddings"),
         activation=config.activation("hidden_act", "relu" if unimo else "gelu"),
-        norm_placement="pre" if config.get("normalize_before", not unimo) else "post",
+        norm_placement="pre" if config.flag("normalize_before", not unimo) else "post",
         types=config.size("type_vocab_size"),
-        roles=0 if unimo else config.get("role_type_size", 0),
+        roles=0 if unimo else config.size("role_type_size", 0, least=0),
     )
     spec = Spec(
         kind="prefix_lm",

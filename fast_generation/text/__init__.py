@@ -44,12 +44,20 @@ def read_tokenizer(folder: Path, library: str, family: str) -> Tokenizer | None:
     try:
         files = TokenizerFiles(folder, library)
         return _build(files, kind_of(files, family)) if files.find(*VOCABULARIES) else None
-    except Exception as error:  # the tokenizers library raises nothing narrower
-        cause = f"its vocabulary lacks {error}" if isinstance(error, KeyError) else error
+    except Exception as error:  # a setting of the wrong type can raise anything
+        cause = str(error)
+        if isinstance(error, KeyError):
+            cause = f"its vocabulary ({_present(folder)}) lacks {error}"
+        elif not isinstance(error, ValueError | OSError):
+            cause = f"one of {_present(folder)} holds a value of the wrong kind ({error})"
         raise ValueError(
             f"cannot read the tokenizer in {folder}: {cause}. "
             "Repair it, or pass another as tokenizer"
         ) from error
+
+
+def _present(folder: Path) -> str:
+    return ", ".join(path.name for pattern in FILES for path in folder.glob(pattern))
 
 
 def adopt_tokenizer(own: Any, family: str) -> Tokenizer | None:

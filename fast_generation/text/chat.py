@@ -14,6 +14,7 @@ import jinja2.nodes
 import jinja2.parser
 import jinja2.sandbox
 
+from fast_generation._files import LARGEST_SETTINGS
 from fast_generation.text.base import Tokenizer
 
 Messages = Sequence[Mapping[str, Any]]
@@ -49,8 +50,8 @@ def _compile(source: str, library: str) -> jinja2.Template:
 
 def _template(tokenizer: Tokenizer) -> Any:
     files = tokenizer.files
-    if path := files.find("chat_template.jinja"):
-        return path.read_text("utf-8")
+    if files.find("chat_template.jinja"):
+        return files.text("chat_template.jinja", LARGEST_SETTINGS)
     template = files.config.get("chat_template") or files.json("chat_template.json")
     if isinstance(template, list):
         return {entry["name"]: entry["template"] for entry in template}.get("default")
@@ -92,5 +93,5 @@ def render(tokenizer: Tokenizer, messages: Messages) -> str:
         return str(
             template.render(messages=messages, add_generation_prompt=True, **tokenizer.special)
         )
-    except jinja2.TemplateError as error:
+    except Exception as error:  # a template is a program, and can raise anything
         raise ValueError(f"the model's chat template failed on messages: {error}") from None

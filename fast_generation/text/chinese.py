@@ -10,8 +10,9 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+from fast_generation.forking import no_fork
 from fast_generation.text.base import VocabularyTokenizer
-from fast_generation.text.files import TokenizerFiles
+from fast_generation.text.files import TokenizerFiles, blaming
 from fast_generation.text.kinds import DEFAULT_SPECIAL
 from fast_generation.text.pieces import open_pieces, pieces_of
 from fast_generation.text.wordpiece import (
@@ -26,10 +27,12 @@ from fast_generation.text.wordpiece import (
 @functools.cache
 def _jieba() -> Any:
     """The shared segmenter, so that a user's dictionary counts here as it does in PaddleNLP."""
-    with warnings.catch_warnings():
+    with no_fork, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         import jieba
-    jieba.setLogLevel(logging.WARNING)
+
+        jieba.setLogLevel(logging.WARNING)
+        jieba.initialize()  # it holds a lock of its own meanwhile
     return jieba
 
 
@@ -57,7 +60,9 @@ class UnimoTokenizer(_WordPieceTokenizer):
     def __init__(self, files: TokenizerFiles, kind: str) -> None:
         super().__init__(files, **DEFAULT_SPECIAL[kind])
         rows = (line.split("\t") for line in files.lines("vocab.txt"))
-        self._set_vocabulary({token: int(index) for token, index in rows})
+        with blaming(files.path("vocab.txt")):
+            vocabulary = {token: int(index) for token, index in rows}
+        self._set_vocabulary(vocabulary)
 
     def encode(self, text: str) -> list[int]:
         return self._look_up(self._split(text))  # gen_encode reads "[SEP]" as plain text

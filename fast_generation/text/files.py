@@ -2,15 +2,29 @@
 
 from __future__ import annotations
 
-import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from fast_generation._files import LARGEST_VOCABULARY, checked, find_file, read_json
 
 _ROLES = tuple(f"{role}_token" for role in ("bos", "eos", "unk", "pad", "cls", "sep", "mask"))
 
 
 def _content(token: str | dict[str, Any]) -> str:
     return token if isinstance(token, str) else str(token["content"])
+
+
+@contextmanager
+def blaming(what: object) -> Iterator[None]:
+    """The libraries' errors name no file. Those of `tokenizers` are bare Exceptions, or panics."""
+    try:
+        yield
+    except BaseException as error:
+        if not (isinstance(error, Exception) or type(error).__name__ == "PanicException"):
+            raise
+        raise ValueError(f"{what} is damaged ({error})") from error
 
 
 class TokenizerFiles:
@@ -22,22 +36,29 @@ class TokenizerFiles:
             self.config |= self.json("special_tokens_map.json")
 
     def find(self, *names: str) -> Path | None:
-        paths = [self._folder / name for name in names] if self._folder else []
-        return next((path for path in paths if path.is_file()), None)
+        return find_file(self._folder, names) if self._folder else None
 
     def path(self, *names: str) -> Path:
+        """A vocabulary's file that is fit to be read."""
         if (path := self.find(*names)) is None:
             raise ValueError(f"{' or '.join(names)} is missing")
-        return path
+        return checked(path, LARGEST_VOCABULARY)
 
     def json(self, name: str) -> dict[str, Any]:
         """The file's content; empty if there is no such file."""
-        path = self.find(name)
-        return json.loads(path.read_bytes()) if path else {}
+        return read_json(path) if (path := self.find(name)) else {}
+
+    def vocabulary(self) -> dict[str, int]:
+        return read_json(self.path("vocab.json"), LARGEST_VOCABULARY)
+
+    def text(self, name: str, largest: int = LARGEST_VOCABULARY) -> str:
+        path = checked(self.path(name), largest)
+        with blaming(path):
+            return path.read_text("utf-8-sig")
 
     def lines(self, name: str) -> list[str]:
         # Not splitlines(): vocabularies hold tokens such as U+2028.
-        return self.path(name).read_text("utf-8").removesuffix("\n").split("\n")
+        return self.text(name).removesuffix("\n").split("\n")
 
     def special_tokens(self) -> dict[str, str]:
         return {role: _content(self.config[role]) for role in _ROLES if self.config.get(role)}

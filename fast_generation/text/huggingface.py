@@ -10,10 +10,12 @@ import tokenizers
 from tokenizers import AddedToken, Regex, decoders, models, normalizers, pre_tokenizers
 
 from fast_generation.text.base import Tokenizer
-from fast_generation.text.files import TokenizerFiles
+from fast_generation.text.files import TokenizerFiles, blaming
 from fast_generation.text.kinds import DEFAULT_SPECIAL, frame
 
+_LONG_TEXT = 4000  # characters. Only a batch lets other threads run, but it starts a thread pool.
 _BYTE_TOKEN = re.compile(r"<0x[0-9A-F]{2}>")
+_TOKENS_WITHOUT_MERGE = 500  # such as padding, and runs of spaces that were added by hand
 _TOKEN_FIELDS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 _QWEN2_WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*"
@@ -25,7 +27,9 @@ class LibraryTokenizer(Tokenizer):
     def __init__(self, files: TokenizerFiles, kind: str) -> None:
         super().__init__(files, **DEFAULT_SPECIAL.get(kind, {}))
         if saved := files.find("tokenizer.json"):
-            self._backend = tokenizers.Tokenizer.from_file(str(saved))
+            path = files.path(saved.name)
+            with blaming(path):
+                self._backend = tokenizers.Tokenizer.from_file(str(path))
             self._backend.no_truncation()
             self._backend.no_padding()
         else:
@@ -54,7 +58,10 @@ class LibraryTokenizer(Tokenizer):
         self._backend.add_special_tokens([token for token in named if token not in known])
 
     def encode(self, text: str) -> list[int]:
-        return list(self._backend.encode(text, add_special_tokens=False).ids)
+        with blaming("the tokenizer"):  # such as one that lacks its unknown token
+            if len(text) < _LONG_TEXT:
+                return list(self._backend.encode(text, add_special_tokens=False).ids)
+            return list(self._backend.encode_batch_fast([text], add_special_tokens=False)[0].ids)
 
     def token_id(self, token: str) -> int:
         if (index := self._backend.token_to_id(token)) is None:
@@ -80,8 +87,14 @@ class LibraryTokenizer(Tokenizer):
 
 
 def _from_merges(files: TokenizerFiles) -> tokenizers.Tokenizer:
-    model = models.BPE.from_file(str(files.path("vocab.json")), str(files.path("merges.txt")))
-    backend = tokenizers.Tokenizer(model)
+    vocabulary, lines = files.vocabulary(), files.lines("merges.txt")
+    merges = [tuple(line.split(" ")) for line in lines if line and not line.startswith("#version")]
+    # A merge makes each longer token but the special ones. A file that is cut off still parses.
+    merged = sum(len(token) > 1 and token[0] not in "<[" for token in vocabulary)
+    with blaming(f"{files.path('merges.txt')} or vocab.json"):
+        if merged - len(merges) > _TOKENS_WITHOUT_MERGE:
+            raise ValueError(f"{len(merges)} merges cannot make {merged} tokens")
+        backend = tokenizers.Tokenizer(models.BPE(vocabulary, merges))
     backend.decoder = decoders.ByteLevel()
     return backend
 

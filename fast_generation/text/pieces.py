@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 
 from sentencepiece import SentencePieceProcessor
 
 from fast_generation.text.base import VocabularyTokenizer
-from fast_generation.text.files import TokenizerFiles
+from fast_generation.text.files import TokenizerFiles, blaming
 from fast_generation.text.kinds import DEFAULT_SPECIAL, frame
 
 _MBART50_LANGUAGES = re.findall(
@@ -17,11 +18,33 @@ _MBART50_LANGUAGES = re.findall(
     id_ID ka_GE km_KH mk_MK ml_IN mn_MN mr_IN pl_PL ps_AF pt_XX sv_SE sw_KE ta_IN te_IN th_TH tl_XX
     uk_UA ur_PK xh_ZA gl_ES sl_SI""",
 )
+_NORMALIZER = 3  # the last field that every model has
 _LANGUAGES = {"mbart": _MBART50_LANGUAGES[:25], "mbart50": _MBART50_LANGUAGES}
 
 
 def open_pieces(files: TokenizerFiles, *names: str) -> SentencePieceProcessor:
-    return SentencePieceProcessor(model_file=str(files.path(*names)))
+    content = (path := files.path(*names)).read_bytes()
+    with blaming(path):
+        if _NORMALIZER not in _field_numbers(content):
+            raise ValueError("it ends too early")
+        return SentencePieceProcessor(model_proto=content)
+
+
+def _field_numbers(message: bytes) -> Iterator[int]:
+    """Of a protocol buffer whose fields are all messages: a tag, a length in base 128, the content.
+
+    The library takes a model that is cut off after any piece for a whole one.
+    """
+    position = 0
+    while position < len(message) and message[position] & 7 == 2:
+        yield message[position] >> 3
+        size = 0
+        for shift in range(0, 35, 7):
+            position += 1
+            size |= (message[position] & 127) << shift
+            if message[position] < 128:
+                break
+        position += 1 + size
 
 
 def pieces_of(model: SentencePieceProcessor) -> list[str]:
@@ -78,7 +101,7 @@ class MarianTokenizer(VocabularyTokenizer):
             raise ValueError("separate_vocabs is true; only one shared vocab.json is supported")
         self._source = open_pieces(files, "source.spm")
         self._target = open_pieces(files, "target.spm")
-        self._set_vocabulary(files.json("vocab.json"))
+        self._set_vocabulary(files.vocabulary())
         self.head, self.tail = frame(self, kind)
         self.cleans_spaces = bool(files.config.get("clean_up_tokenization_spaces"))
 

@@ -1,13 +1,16 @@
 """What `pack` stores, frees and refuses."""
 
 import dataclasses
+from unittest import mock
 
 import numpy as np
 import paddle
 import pytest
 
+import fast_generation as fg
 from fast_generation.checkpoints import open_checkpoint, open_state_dict
-from fast_generation.models import pack
+from fast_generation.models import describe, pack
+from fast_generation.models.config import Config
 from tests.models.running import assert_same_weights
 from tests.support import tiny_paddle as tiny
 
@@ -132,6 +135,9 @@ def test_weights_that_would_change_the_answer_are_not_ignored(child, dtype, mess
         ("llama", "use_long_sequence_strategies", True),
         ("llama", "rope_scaling_type", "yarn"),
         ("llama", "num_key_value_heads", 3),
+        ("llama", "num_attention_heads", 64),
+        ("llama", "rope_scaling", {"full_attention": {"rope_theta": 5}}),
+        ("llama", "quantization_config", {"quant_type": "a8w8"}),
         ("bart", "activation_function", "tanh"),
         ("t5", "feed_forward_proj", "gated-mish"),
         ("t5", "relative_attention_num_buckets", 2),
@@ -143,6 +149,47 @@ def test_a_config_that_cannot_be_honoured_is_refused_by_key(name, key, value):
     found = "missing" if value is None else repr(value)
     with pytest.raises(ValueError, match=f"{key} in the model's config is {found}; it must be"):
         pack(dataclasses.replace(checkpoint, config=checkpoint.config | {key: value}))
+
+
+@pytest.mark.parametrize("name", tiny.names())
+def test_any_odd_value_in_a_config_is_refused_before_it_sizes_anything(name):
+    checkpoint = open_checkpoint(tiny.shared(name))
+    spec = describe(checkpoint).spec
+    with mock.patch.object(Config, "get", autospec=True, side_effect=Config.get) as get:
+        describe(checkpoint)
+    for key in {call.args[1] for call in get.call_args_list}:
+        for value in (10**9, 10**400, -1, 0, 1.5, float("nan"), True, "x", [1], {"a": {}}):
+            try:
+                odd = describe(
+                    dataclasses.replace(checkpoint, config=checkpoint.config | {key: value})
+                )
+            except ValueError as error:
+                assert "in the model's config is" in str(error), (key, value)  # noqa: PT017
+            else:
+                sizes = [n for stored in odd.stored.values() for n in stored.shape]
+                assert max(sizes) <= 2**24 and len(odd.stored) < 100 * spec.decoder.layers, key
+
+
+@pytest.mark.parametrize(
+    "key", ["bart.decoder.decoder.layers.1.linear2.weight", "final_logits_bias"]
+)
+def test_a_model_with_a_nan_is_refused_and_keeps_its_weights(key):
+    model = tiny.build("bart")
+    tensor = model.state_dict()[key]
+    tensor.set_value(np.full(tensor.shape, np.nan, np.float32))
+    with pytest.raises(ValueError, match=f"{key} holds a weight that is NaN"):
+        pack(open_checkpoint(model), take_weights=True)
+    assert all(parameter._is_initialized() for parameter in model.parameters())
+
+
+def test_minus_infinity_in_the_heads_bias_bans_a_token():
+    model, prompts = tiny.build("bart"), tiny.prompts()
+    banned = fg.load(model).generate(prompts)[0].ids[0]
+    expected = fg.load(model).generate(prompts, suppress_tokens=[banned])
+    bias = model.final_logits_bias.numpy()
+    bias[0, banned] = -np.inf
+    model.final_logits_bias.set_value(bias)
+    assert fg.load(model).generate(prompts) == expected
 
 
 def test_an_unknown_model_type_lists_the_known_ones():

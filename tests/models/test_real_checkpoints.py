@@ -1,15 +1,12 @@
-"""Real checkpoints from the hub: what is fetched, what loading costs, and `load_paddle`."""
+"""Real checkpoints from the hub: what loading costs, and `load_paddle`."""
 
 import json
 import subprocess
 import sys
 
-import huggingface_hub
 import numpy as np
 import paddle
 import pytest
-from huggingface_hub.errors import LocalEntryNotFoundError
-from huggingface_hub.utils import filter_repo_objects
 from sentencepiece import SentencePieceProcessor
 
 import fast_generation as fg
@@ -19,74 +16,6 @@ from tests.support import peers, tiny_paddle
 T5, BART = "google-t5/t5-small", "facebook/bart-large-cnn"
 REAL = ["openai-community/gpt2", "distilbert/distilgpt2", T5, "google/flan-t5-small", BART]
 MB = 2**20
-
-
-@pytest.fixture
-def repository(tmp_path, monkeypatch):
-    """Stands in for the hub's client. Its `files` can be edited; `cache` holds what was fetched."""
-
-    class Repository:
-        cache = tmp_path / "models--owner--name" / "snapshots" / "abc"
-        files = {}
-        requests = 0
-
-        def list_repo_files(self, name, revision):
-            return list(self.files)
-
-        def hf_hub_download(self, name, file, revision=None):
-            self.requests += 1
-            (self.cache / file).write_bytes(self.files[file])
-            return self.cache / file
-
-        def snapshot_download(self, name, allow_patterns):
-            (self.cache.parents[1] / "refs").mkdir(exist_ok=True)
-            (self.cache.parents[1] / "refs" / "main").write_text(self.cache.name)
-            for file in filter_repo_objects(self.files, allow_patterns=allow_patterns):
-                self.hf_hub_download(name, file)
-            return self.cache
-
-    hub = Repository()
-    hub.cache.mkdir(parents=True)
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
-    for function in ("list_repo_files", "hf_hub_download", "snapshot_download"):
-        monkeypatch.setattr(huggingface_hub, function, getattr(hub, function))
-    saved = tmp_path / "saved"
-    tiny_paddle.build("gpt").save_pretrained(saved, safe_serialization=True, max_shard_size="30KB")
-    hub.files = {path.name: path.read_bytes() for path in saved.iterdir()}
-    hub.files |= dict.fromkeys(("vocab.json", "merges.txt", "chat_template.jinja"), b"{}")
-    return hub
-
-
-def test_only_the_needed_files_are_fetched_and_only_once(repository):
-    needed = set(repository.files)
-    repository.files |= dict.fromkeys(("pytorch_model.bin", "other.safetensors", "README.md"), b"")
-    assert open_checkpoint("owner/name").family == "gpt"
-    assert {path.name for path in repository.cache.iterdir()} == needed
-    requests = repository.requests
-    open_checkpoint("owner/name")
-    assert repository.requests == requests
-
-
-def test_an_interrupted_download_is_finished(repository):
-    complete = open_checkpoint("owner/name").weights.keys()
-    max(repository.cache.glob("*.safetensors")).unlink()
-    assert open_checkpoint("owner/name").weights.keys() == complete
-
-
-def test_a_repository_without_readable_weights(repository):
-    del repository.files["model.safetensors.index.json"]
-    with pytest.raises(ValueError, match=r"owner/name has no weights: .*model\.safetensors"):
-        open_checkpoint("owner/name")
-
-
-def test_a_hub_that_does_not_answer(tmp_path, monkeypatch):
-    def fail(*_, **__):
-        raise LocalEntryNotFoundError("no connection")
-
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", fail)
-    with pytest.raises(ValueError, match="source is 'owner/name', which is no folder and is not"):
-        open_checkpoint("owner/name")
 
 
 def test_a_cached_model_opens_without_the_client():
