@@ -7,7 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.server.support import MESSAGES, PATIENCE, PROMPT, until
+from fast_generation.serving import limits
+from tests.server.support import MESSAGES, PATIENCE, PROMPT, serving, until
 
 LONG = {"prompt": PROMPT, "max_tokens": 400, "min_new_tokens": 400, "seed": 0}
 
@@ -132,6 +133,14 @@ def test_a_reader_that_stalls_holds_up_nobody_and_loses_nothing(client):
         rest = stalled.makefile("rb").read()
     assert len(rest) > 8e6
     assert rest.count(b'"finish_reason":"length"') == 40
+
+
+@pytest.mark.full
+def test_a_reader_that_never_reads_loses_its_place(tiny, monkeypatch):
+    monkeypatch.setattr(limits, "PATIENCE_SECONDS", 1)
+    with serving(tiny) as client, client.connect(**LONG, n=40, logprobs=20, stream=True):
+        until(lambda: client.metric("requests_total", endpoint="completions", status="499") == 1)
+        wait_for_queue(client, 0)
 
 
 def test_a_long_tokenisation_holds_up_nobody(client, tiny, monkeypatch):

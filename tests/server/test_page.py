@@ -69,7 +69,7 @@ def test_it_completes_and_chats_behind_a_key_with_nothing_from_outside(browser, 
 
 
 def test_output_names_and_errors_stay_text(browser, tiny):
-    with serving(tiny, name=MARKUP, defaults={"prefix": MARKUP}) as client:
+    with serving(tiny, name=MARKUP, defaults={"prefix": MARKUP, "max_new_tokens": 100}) as client:
         page = Page(browser, client.url)
         page.generate(prompt=MARKUP, max_tokens=100, temperature=0)
         assert page.result().startswith(MARKUP)

@@ -75,4 +75,5 @@ class Reply:
             content = {"delta": {"content": piece.text}} if chat else {"text": piece.text}
             yield {**empty, **content, "logprobs": piece.logprobs}
         if piece.finish_reason:
-            yield empty | ({"delta": {}} if chat else {"text": ""}) | _ending(piece)
+            nothing: dict[str, Any] = {"delta": {}} if chat else {"text": ""}
+            yield empty | nothing | _ending(piece)
