@@ -6,6 +6,8 @@ MAX_BODY_BYTES = 4 << 20
 MAX_PROMPTS = 1024
 MAX_SEQUENCES_PER_PROMPT = 128
 MAX_SEQUENCES_PER_REQUEST = 4096
+MAX_OPTION_ENTRIES = 1 << 16
+"""Of a list such as `bad_words_ids`, with its inner lists. They cost everyone's steps time."""
 MAX_LOGPROBS = 20
 MAX_LOGPROBS_PER_REQUEST = 1_000_000
 """Over all tokens of a request with several choices. Each takes about 60 bytes of the answer."""

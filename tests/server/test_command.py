@@ -29,6 +29,11 @@ def command(*words, **environment):
             process.kill()
 
 
+def is_closed(client):
+    with socket.socket() as late:
+        return late.connect_ex((client.base_url.host, client.base_url.port)) != 0
+
+
 def test_it_binds_loopback_and_takes_its_flags(folder, tiny):
     words = ("--name", "mine", "--num-beams", 2, "--max-new-tokens", 6, "--max-body-bytes", 99)
     with command(folder, *words, FAST_GENERATION_API_KEY="k") as (process, client):
@@ -48,23 +53,29 @@ def test_sigterm_finishes_running_requests(folder):
     """The first request cannot end before it is read, and the second before its body is sent."""
     fields = {"prompt": PROMPT, "max_tokens": 400, "min_new_tokens": 400, "n": 40, "logprobs": 20}
     with command(folder, "--threads", 1) as (process, client):
-
-        def refuses():
-            with socket.socket() as late:
-                return late.connect_ex((client.base_url.host, client.base_url.port)) != 0
-
         body = b'{"prompt": "a", "n": 100, "max_tokens": 400}'
         head = f"Content-Length: {len(body)}\r\nExpect: 100-continue"
         with client.connect(**fields, stream=True) as stream, client.connect(head) as whole:
             assert stream.recv(12) == b"HTTP/1.1 200"
             assert whole.recv(99).startswith(b"HTTP/1.1 100")
             process.terminate()
-            until(refuses)
+            until(lambda: is_closed(client))
             whole.sendall(body)
             rest = stream.makefile("rb").read()
             assert rest.count(b'"finish_reason":"length"') == 40 and b"data: [DONE]" in rest
             assert whole.makefile("rb").read().count(b'"finish_reason"') == 100
         assert process.wait(PATIENCE) == 0
+        assert process.stderr.read() == ""
+
+
+def test_a_second_ctrl_c_does_not_wait(folder):
+    with command(folder) as (process, client):
+        with client.connect("Content-Length: 9\r\nExpect: 100-continue") as unfinished:
+            assert unfinished.recv(12) == b"HTTP/1.1 100"
+            process.send_signal(signal.SIGINT)
+            until(lambda: is_closed(client))
+            process.send_signal(signal.SIGINT)
+            assert process.wait(PATIENCE) == -signal.SIGINT
         assert process.stderr.read() == ""
 
 

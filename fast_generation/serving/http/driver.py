@@ -9,6 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 from fast_generation.engine import Engine
 
+# A write costs server and client a few hundred microseconds of the engine's cores. Beyond this many
+# streams they get their tokens ten times a second, and whenever a request starts or ends.
+_MOST_TOLD_EACH_STEP = 4
+
 
 class Watch:
     """Tells a coroutine that its job may have moved on."""
@@ -27,7 +31,7 @@ class Watch:
 
 
 class Driver:
-    """It never waits for a reader, and runs Python between steps only if one wants each step."""
+    """It never waits for a reader, and runs Python between steps only for a few streams."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
@@ -52,8 +56,9 @@ class Driver:
     def _run(self) -> None:
         self._asked, busy = False, True
         while busy and (watches := self._watches.copy()):
+            each_step = 0 < sum(watch.each_step for watch in watches) <= _MOST_TOLD_EACH_STEP
             try:
-                busy = self._engine.step(until_news=not any(w.each_step for w in watches))
+                busy = self._engine.step(until_news=not each_step)
             except Exception as error:
                 for watch in watches:
                     watch.failure = error

@@ -135,6 +135,7 @@ def _read_options(fields: dict[str, Any], order: Order, waivable: Collection[str
     _read_within(fields, "top_p", kinds.NUMBER, 0, 1)
     for name, value in fields.items():
         if (name in NAMES or name in waivable) and not (name in _OPENAI_OPTIONS and value is None):
+            _check_size(name, value)
             order.options[name] = value
     if fields.get("stop") == "":
         order.options["stop"] = []
@@ -145,6 +146,13 @@ def _read_options(fields: dict[str, Any], order: Order, waivable: Collection[str
             message = f"invalid_slices is {show(pairs)}; it must be pairs, such as [[0, 10]]"
             raise ApiError(message, "invalid_slices")
         order.options["invalid_slices"] = [slice(*pair) for pair in pairs]
+
+
+def _check_size(name: str, value: Any) -> None:
+    entries = value if isinstance(value, list) else ()
+    count = sum(len(entry) if isinstance(entry, list) else 1 for entry in entries)
+    if count > limits.MAX_OPTION_ENTRIES:
+        raise ApiError(f"{name} has {count} entries; the most is {limits.MAX_OPTION_ENTRIES}", name)
 
 
 def _set(order: Order, option: str, name: str, value: int | None) -> None:

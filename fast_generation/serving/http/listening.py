@@ -7,6 +7,7 @@ import signal
 import socket
 import sys
 from collections.abc import Callable
+from types import FrameType
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -33,6 +34,12 @@ def bind(host: str, port: int) -> socket.socket:
     return listener
 
 
+class _Server(uvicorn.Server):
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        super().handle_exit(sig, frame)
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # uvicorn would print a traceback per request
+
+
 def run(app: ASGIApp, listener: socket.socket, on_ready: Callable[[], object]) -> None:
     """Serves until SIGTERM or Ctrl-C, and then finishes the requests that it has taken on."""
     config = uvicorn.Config(
@@ -45,7 +52,7 @@ def run(app: ASGIApp, listener: socket.socket, on_ready: Callable[[], object]) -
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
     )
     config.load()
-    server = uvicorn.Server(config)
+    server = _Server(config)
     # uvicorn raises the signal again once it is done, which would make the exit a failure.
     signal.signal(signal.SIGTERM, server.handle_exit)
     gc.freeze()  # or every full collection would stall all streams to look at the imports
