@@ -310,3 +310,17 @@ def test_a_translator_keeps_its_own_search_and_has_no_chat():
         refusal = client.ask(messages=MESSAGES)
         assert (refusal.status_code, refusal.json()["error"]["param"]) == (400, "messages")
         assert "/v1/completions" in refusal.text
+
+
+@pytest.mark.parametrize(("family", "kind"), [("unified_transformer", "plato"), ("unimo", "unimo")])
+def test_paddlenlp_prefix_lms(family, kind, tmp_path):
+    from tests.generator.test_paddle_models import with_text
+
+    generator = with_text(family, kind, tmp_path)[2]
+    messages = [{"role": "user", "content": "今天天气很好"}]
+    own = {"messages": messages} if kind == "plato" else {"prompt": "今天天气很好"}
+    expected = generator.generate(list(own.values()), max_new_tokens=9)[0]
+    with serving(generator) as client:
+        assert client.get("/v1/models/tiny").json()["chat"] is (kind == "plato")
+        logprobs = True if kind == "plato" else 1
+        assert client.texts(**own, max_tokens=9, logprobs=logprobs) == [expected.text]

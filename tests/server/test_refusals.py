@@ -1,6 +1,7 @@
 """Bad requests get their status and cause, and the next one works."""
 
 import json
+import shutil
 import urllib.error
 import urllib.request
 
@@ -11,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from openai.types import ErrorObject
 
+import fast_generation as fg
 from fast_generation.options import NAMES
 from fast_generation.serving import http, limits
 from tests.server.support import MESSAGES, PROMPT, serving, serving_app
@@ -214,3 +216,10 @@ def test_the_key_guards_all_but_health(tiny, prefix):
 def test_bad_settings_are_refused_at_the_start(tiny, settings, cause):
     with pytest.raises((ValueError, TypeError), match=cause):
         http.create_app(tiny, name="tiny", **settings)
+
+
+def test_a_model_without_a_tokenizer_is_refused(folder, tmp_path):
+    for name in ("config.json", "model.safetensors"):
+        shutil.copy(folder / name, tmp_path)
+    with pytest.raises(ValueError, match="no tokenizer"):
+        http.create_app(fg.load(tmp_path), name="tiny")

@@ -6,19 +6,18 @@ import asyncio
 import contextlib
 import re
 import time
-from collections import defaultdict
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from fast_generation.batches import Window, numbered_from
 from fast_generation.engine import Continuation, Input
 from fast_generation.following import Follower
-from fast_generation.options import named_as
+from fast_generation.options import named_as, spellings
 from fast_generation.request import Request
 from fast_generation.running import Row
 from fast_generation.serving import limits
-from fast_generation.serving.http.driver import Driver
+from fast_generation.serving.http.driver import Driver, Watch
 from fast_generation.serving.http.errors import ApiError
 from fast_generation.serving.http.fields import Order
 from fast_generation.serving.http.logprobs import Lister, Speller
@@ -75,6 +74,22 @@ class _Choice:
         return piece
 
 
+@contextlib.contextmanager
+def _refusals(order: Order) -> Iterator[None]:
+    """The library's refusals, in the words of the request."""
+    try:
+        with named_as(spellings(order.options) | order.spellings):
+            yield
+    except (ValueError, TypeError) as error:
+        prompt = "the prompt" if len(order.prompts) == 1 else r"prompt \1"
+        message = re.sub(r"(?:input_ids of )?\binput (\d+)", prompt, str(error))
+        fields = {name: name for name in (*order.options, *order.spellings.values(), "messages")}
+        fields["prompt"] = "messages" if order.chat else "prompt"
+        param = next((fields[w] for w in re.findall(r"\w+", message) if w in fields), None)
+        code = "context_length_exceeded" if " positions" in message else None
+        raise ApiError(message, param, code=code) from None
+
+
 def _check_logprob_count(order: Order, request: Request, rows: list[Input]) -> None:
     count = request.options.get("num_return_sequences", 1)
     if order.logprobs is None or count * len(rows) == 1:
@@ -93,10 +108,8 @@ class Generation:
     def __init__(self, model: ServedModel, speller: Speller, order: Order) -> None:
         """Tokenises. It may take long, and may run on any thread."""
         self.order, self._model, self._speller = order, model, speller
-        self._spellings = order.spellings
-        with self._refusals():
+        with _refusals(order):
             self._request = request = model.request(order)
-            self._spellings = request.spellings | order.spellings
             self._rows = [request.row(index) for index in range(len(order.prompts))]
             _check_logprob_count(order, request, self._rows)
             self._window_size = max(_ROWS_AT_ONCE // rows_per_prompt(request.options), 1)
@@ -111,7 +124,7 @@ class Generation:
         request = self._request
         grows = request.options["task"] in ("greedy", "sample")
         each_step = grows and bool(self.order.stream or request.rest.get("stop"))
-        with self._refusals(), driver.watch(each_step=each_step) as watch:
+        with _refusals(self.order), driver.watch(each_step=each_step) as watch:
             for start in range(0, len(self._rows), self._window_size):
                 rows = self._rows[start : start + self._window_size]
                 with numbered_from(start):
@@ -120,21 +133,24 @@ class Generation:
                     driver.start()
                     if start == 0:
                         yield []
-                    window = Window(job, start, rows)
-                    live = {start + i: Row(request, window, i) for i in range(len(rows))}
-                    choices: defaultdict[int, list[_Choice]] = defaultdict(list)
-                    while live:
-                        await watch.wait()
-                        new, turn_end = [], time.perf_counter() + _TURN_SECONDS
-                        for piece in (p for i in live for p in self._poll(i, live[i], choices[i])):
-                            new.append(piece)
-                            if time.perf_counter() > turn_end:
-                                yield new
-                                await asyncio.sleep(0)
-                                new, turn_end = [], time.perf_counter() + _TURN_SECONDS
-                        live = {index: row for index, row in live.items() if not row.ended}
-                        if new:
-                            yield new
+                    async for new in self._follow(Window(job, start, rows), watch):
+                        yield new
+
+    async def _follow(self, window: Window, watch: Watch) -> AsyncIterator[list[Piece]]:
+        live = {window.start + i: Row(self._request, window, i) for i in range(len(window.rows))}
+        choices: dict[int, list[_Choice]] = {index: [] for index in live}
+        while live:
+            await watch.wait()
+            new, turn_end = [], time.perf_counter() + _TURN_SECONDS
+            for piece in (p for i, row in live.items() for p in self._poll(i, row, choices[i])):
+                new.append(piece)
+                if time.perf_counter() > turn_end:
+                    yield new
+                    await asyncio.sleep(0)
+                    new, turn_end = [], time.perf_counter() + _TURN_SECONDS
+            live = {index: row for index, row in live.items() if not row.ended}
+            if new:
+                yield new
 
     def _poll(self, index: int, row: Row, choices: list[_Choice]) -> Iterator[Piece]:
         row.poll()
@@ -163,23 +179,3 @@ class Generation:
             ranks.sort(key=lambda i: -(wholes[i].score or 0.0) / max(lengths[i], 1))
         self.usage.completion_tokens += sum(lengths[i] for i in ranks[self._per_prompt :])
         return [followed[i] for i in ranks[: self._per_prompt]]
-
-    @contextlib.contextmanager
-    def _refusals(self) -> Iterator[None]:
-        """The library's refusals, in the words of the request."""
-        try:
-            try:
-                yield
-            except ValueError:
-                with named_as(self._spellings):
-                    raise
-        except (ValueError, TypeError) as error:
-            order = self.order
-            prompt = "the prompt" if len(order.prompts) == 1 else r"prompt \1"
-            message = re.sub(r"(?:input_ids of )?\binput (\d+)", prompt, str(error))
-            fields = {"prompt": "messages" if order.chat else "prompt", "messages": "messages"}
-            fields |= {name: order.spellings.get(name, name) for name in order.options}
-            fields |= {name: name for name in order.spellings.values()}
-            param = next((fields[w] for w in re.findall(r"\w+", message) if w in fields), None)
-            code = "context_length_exceeded" if " positions" in message else None
-            raise ApiError(message, param, code=code) from None
