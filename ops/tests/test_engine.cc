@@ -73,7 +73,8 @@ void test_threads_share_an_engine(bool with_encoder, const char* precision) {
   constexpr int kJobs = 9;
   const TinyModel model(shape_of(with_encoder, precision));
   fg_engine *alone = nullptr, *shared = nullptr;
-  OK(fg_engine_create(model.spec.json().c_str(), model.weights.data(), model.weights.size(), 1, &alone));
+  OK(fg_engine_create(model.spec.json().c_str(), model.weights.data(), model.weights.size(), 1,
+                      &alone));
   OK(fg_engine_create(model.spec.json().c_str(), model.weights.data(), model.weights.size(), 3,
                       &shared));
   std::vector<std::string> expected;

@@ -69,7 +69,8 @@ class TinyModel {
     if (!shape.has_decoder()) return;
     spec.top.set("masked_tokens", shape.outer_norms ? "[0]" : "[]");
     add_stack(spec.decoder, "decoder.", shape.has_encoder());
-    if (shape.embedding != shape.hidden) add_linear("head.transform", shape.hidden, shape.embedding);
+    if (shape.embedding != shape.hidden)
+      add_linear("head.transform", shape.hidden, shape.embedding);
     add_linear("head", shape.embedding, shape.vocabulary);
   }
 
@@ -91,8 +92,9 @@ class TinyModel {
 
   void add_matrix(const std::string& name, int inputs, int outputs, bool vocabulary) {
     const std::vector<float> values = random_floats(inputs * outputs, 0.25);
-    const fg_matrix matrix{"", shape.precision.c_str(), values.data(), inputs, outputs,
-                           4 * outputs, 4, vocabulary, nullptr};
+    const fg_matrix matrix{
+        "",     shape.precision.c_str(), values.data(), inputs, outputs, 4 * outputs, 4, vocabulary,
+        nullptr};
     int64_t bytes = 0;
     OK(fg_packed_bytes(&matrix, &bytes));
     OK(fg_pack(&matrix, add(name, std::vector<float>(bytes / 4))));
@@ -126,12 +128,18 @@ class TinyModel {
 
   void add_stack(Object& stack, const std::string& name, bool cross) {
     const int vocabulary = shape.has_decoder() ? shape.vocabulary : 0;
-    for (const auto& [key, value] :
-         {std::pair("layers", shape.layers), {"heads", shape.heads}, {"kv_heads", shape.kv_heads},
-          {"head_size", shape.head_size}, {"ffn_size", shape.ffn}, {"vocab_size", vocabulary},
-          {"max_positions", shape.positions}, {"types", shape.types}, {"roles", shape.roles},
-          {"relative_distance", shape.distance}, {"rotary_size", shape.rotary},
-          {"embedding_scale", 1}}) {
+    for (const auto& [key, value] : {std::pair("layers", shape.layers),
+                                     {"heads", shape.heads},
+                                     {"kv_heads", shape.kv_heads},
+                                     {"head_size", shape.head_size},
+                                     {"ffn_size", shape.ffn},
+                                     {"vocab_size", vocabulary},
+                                     {"max_positions", shape.positions},
+                                     {"types", shape.types},
+                                     {"roles", shape.roles},
+                                     {"relative_distance", shape.distance},
+                                     {"rotary_size", shape.rotary},
+                                     {"embedding_scale", 1}}) {
       stack.set(key, value);
     }
     stack.name("activation", shape.activation);

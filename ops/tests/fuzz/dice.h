@@ -26,9 +26,9 @@ class Dice {
 
   // A number at one of the edges that checks tend to miss.
   int64_t edge(int64_t bound) {
-    const int64_t centre = pick<int64_t>(
-        {0, 0, bound, bound, bound, 16, 64, 256, 1024, 1 << 20, 1 << 24, INT32_MAX, INT32_MIN,
-         int64_t(1) << 32, INT64_MAX - 1, INT64_MIN + 1});
+    const int64_t centre =
+        pick<int64_t>({0, 0, bound, bound, bound, 16, 64, 256, 1024, 1 << 20, 1 << 24, INT32_MAX,
+                       INT32_MIN, int64_t(1) << 32, INT64_MAX - 1, INT64_MIN + 1});
     return centre + between(-1, 1);
   }
 
@@ -39,10 +39,36 @@ class Dice {
   std::string odd_json(int64_t bound) {
     if (one_in(2)) return std::to_string(edge(bound));
     if (one_in(4)) return '[' + odd_json(bound) + (one_in(2) ? ',' + odd_json(bound) : "") + ']';
-    return pick({"null", "true", "false", "NaN", "Infinity", "-Infinity", "1e999", "1e-999", "1e-30",
-                 "1e-6", "1e6", "32", "-32", "0.5", "-0", "0.999999", "99999999999999999999", "[]",
-                 "[[]]", "{}", "\"\"", "\"\\\"\"", "\"auto\"", "\"never\"", "\"int4\"", "\"beam\"",
-                 "\"encoder\"", "\"prefix_lm\"", "\"parallel\"", "{\"a\":[1]}"});
+    return pick({"null",
+                 "true",
+                 "false",
+                 "NaN",
+                 "Infinity",
+                 "-Infinity",
+                 "1e999",
+                 "1e-999",
+                 "1e-30",
+                 "1e-6",
+                 "1e6",
+                 "32",
+                 "-32",
+                 "0.5",
+                 "-0",
+                 "0.999999",
+                 "99999999999999999999",
+                 "[]",
+                 "[[]]",
+                 "{}",
+                 "\"\"",
+                 "\"\\\"\"",
+                 "\"auto\"",
+                 "\"never\"",
+                 "\"int4\"",
+                 "\"beam\"",
+                 "\"encoder\"",
+                 "\"prefix_lm\"",
+                 "\"parallel\"",
+                 "{\"a\":[1]}"});
   }
 
   // Replaces, drops, repeats or renames a field.

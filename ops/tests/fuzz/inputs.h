@@ -16,7 +16,8 @@ class Inputs {
     const int length = dice_.between(1, dice_.one_in(10) ? 20 : 4);
     fg_input input = {};
     input.tokens = ids(length, shape_.vocabulary);
-    if (needs_targets || dice_.one_in(5)) input.prefix = ids(dice_.between(1, 2), shape_.vocabulary);
+    if (needs_targets || dice_.one_in(5))
+      input.prefix = ids(dice_.between(1, 2), shape_.vocabulary);
     if (!shape_.has_encoder()) {
       if (dice_.one_in(6)) input.positions = ids(length, shape_.positions / 2);
       if (shape_.types && dice_.one_in(4)) input.types = ids(length, shape_.types);
@@ -32,8 +33,8 @@ class Inputs {
   }
 
   void spoil(fg_input& input) {
-    fg_ids& list = *dice_.pick(
-        {&input.tokens, &input.tokens, &input.positions, &input.types, &input.roles, &input.prefix});
+    fg_ids& list = *dice_.pick({&input.tokens, &input.tokens, &input.positions, &input.types,
+                                &input.roles, &input.prefix});
     const int bound = dice_.pick({shape_.vocabulary, shape_.positions, shape_.types});
     switch (dice_.below(6)) {
       case 0:
@@ -86,8 +87,8 @@ class Inputs {
                          &roles, &prefix, &states, &seed}),
             rows, width);
     }
-    return {tensor(input_ids), tensor(lengths), tensor(mask), tensor(positions), tensor(types),
-            tensor(roles), tensor(prefix), tensor(states), tensor(seed)};
+    return {tensor(input_ids), tensor(lengths), tensor(mask),   tensor(positions), tensor(types),
+            tensor(roles),     tensor(prefix),  tensor(states), tensor(seed)};
   }
 
  private:
@@ -126,7 +127,8 @@ class Inputs {
 
   Array padding_mask(int64_t rows, int64_t width) {
     const bool pairs = dice_.one_in(2), additive = dice_.one_in(3);
-    Array mask{additive ? dice_.pick({FG_FLOAT32, FG_FLOAT64}) : fg_dtype(dice_.between(1, 5)), {}, {}};
+    Array mask{
+        additive ? dice_.pick({FG_FLOAT32, FG_FLOAT64}) : fg_dtype(dice_.between(1, 5)), {}, {}};
     mask.dims = {pairs && dice_.one_in(5) ? 1 : rows, width};
     if (pairs || dice_.one_in(3)) mask.dims.insert(mask.dims.begin() + 1, pairs ? width : 1);
     if (mask.dims.size() == 3 && dice_.one_in(2)) mask.dims.insert(mask.dims.begin() + 1, 1);
@@ -154,7 +156,8 @@ class Inputs {
         array.dtype = fg_dtype(dice_.between(FG_ABSENT, FG_OTHER));
         break;
       case 1:
-        dims.insert(dims.begin() + dice_.below(dims.size() + 1), dice_.pick<int64_t>({1, 1, width}));
+        dims.insert(dims.begin() + dice_.below(dims.size() + 1),
+                    dice_.pick<int64_t>({1, 1, width}));
         break;
       case 2:
         if (!dims.empty()) dims.erase(dims.begin() + dice_.below(dims.size()));
@@ -180,7 +183,8 @@ class Inputs {
     T* values = block<T>(count);
     for (int64_t i = 0; i < count && !array.values.empty(); ++i) {
       const double value = array.values[i % array.values.size()];
-      values[i] = std::is_integral_v<T> ? T(std::abs(value) < 9e18 ? int64_t(value) : INT64_MAX) : T(value);
+      values[i] =
+          std::is_integral_v<T> ? T(std::abs(value) < 9e18 ? int64_t(value) : INT64_MAX) : T(value);
     }
     return values;
   }

@@ -14,7 +14,7 @@
 #include "tests/fuzz/settings.h"
 
 extern "C" __attribute__((visibility("default"))) const char* __asan_default_options() {
-  return "abort_on_error=1";
+  return "abort_on_error=1:malloc_context_size=0:quarantine_size_mb=16";  // for speed
 }
 extern "C" __attribute__((visibility("default"))) const char* __ubsan_default_options() {
   return "abort_on_error=1:print_stacktrace=1";
@@ -23,7 +23,7 @@ extern "C" __attribute__((visibility("default"))) const char* __ubsan_default_op
 namespace fg::test {
 namespace {
 
-constexpr int kRunsPerModel = 250;
+constexpr int kRunsPerModel = 500;
 constexpr int kHangSeconds = 120;
 constexpr int kMostSteps = 24;
 
@@ -93,7 +93,8 @@ class Run {
     std::memcpy(copy.data(), weight.data, weight.bytes);
     weight.data = copy.data();
     // Scales and indices follow a matrix's panels.
-    const size_t first = dice_.one_in(2) ? 0 : copy.size() - dice_.below(std::min<size_t>(copy.size(), 1024));
+    const size_t first =
+        dice_.one_in(2) ? 0 : copy.size() - dice_.below(std::min<size_t>(copy.size(), 1024));
     for (int count = dice_.pick({1, 4, 300}); count > 0 && first < copy.size(); --count) {
       float& value = copy[first + dice_.below(copy.size() - first)];
       const uint64_t bits = dice_.bits();
@@ -104,7 +105,8 @@ class Run {
   }
 
   bool pack() {
-    const int inputs = dice_.between(1, 70), outputs = dice_.between(1, 70), offset = dice_.one_in(3);
+    const int inputs = dice_.between(1, 70), outputs = dice_.between(1, 70),
+              offset = dice_.one_in(3);
     std::vector<float> values(inputs * outputs), gain(inputs, 1);
     for (float& value : values) value = float(dice_.between(-9, 9) * dice_.below(2));
     for (std::vector<float>* floats : {&values, &gain}) {
@@ -113,9 +115,15 @@ class Run {
     std::vector<char> bytes(offset + 4 * values.size());
     std::memcpy(bytes.data() + offset, values.data(), 4 * values.size());
     const bool transposed = dice_.one_in(2);
-    fg_matrix matrix{"matrix", dice_.pick({"float32", "bfloat16", "float16", "int8", "int4", "int"}),
-                     bytes.data() + offset, inputs, outputs, transposed ? 4 : 4 * outputs,
-                     transposed ? 4 * inputs : 4, dice_.one_in(2), dice_.one_in(2) ? gain.data() : nullptr};
+    fg_matrix matrix{"matrix",
+                     dice_.pick({"float32", "bfloat16", "float16", "int8", "int4", "int"}),
+                     bytes.data() + offset,
+                     inputs,
+                     outputs,
+                     transposed ? 4 : 4 * outputs,
+                     transposed ? 4 * inputs : 4,
+                     dice_.one_in(2),
+                     dice_.one_in(2) ? gain.data() : nullptr};
     if (dice_.one_in(8)) matrix.inputs = dice_.pick<int64_t>({0, -1, (1 << 24) + 1, INT64_MIN});
     int64_t size = 0;
     if (!works(fg_packed_bytes(&matrix, &size))) return false;
@@ -160,7 +168,8 @@ class Run {
     for (fg_input& input : inputs) input = maker.row(task == "score" && shape_.has_encoder());
     for (; faults > 0; --faults) maker.spoil(inputs[dice_.below(inputs.size())]);
     fg_job* job = nullptr;
-    if (!works(fg_submit(engine, options.c_str(), inputs.data(), inputs.size(), &job))) return false;
+    if (!works(fg_submit(engine, options.c_str(), inputs.data(), inputs.size(), &job)))
+      return false;
     const JobHandle owner(job, fg_job_free);
     finish(engine, job, inputs.size());
     const char* json = nullptr;
@@ -178,7 +187,8 @@ class Run {
     Inputs maker(dice_, shape_);
     const fg_batch batch = maker.batch(faults);
     fg_job* job = nullptr;
-    if (!works(fg_submit_batch(engine, options.c_str(), layout.c_str(), &batch, &job))) return false;
+    if (!works(fg_submit_batch(engine, options.c_str(), layout.c_str(), &batch, &job)))
+      return false;
     const JobHandle owner(job, fg_job_free);
     const fg_tensor& sized = batch.encoder_output.dtype ? batch.encoder_output : batch.input_ids;
     finish(engine, job, sized.dtype ? sized.shape[0] : 0);
@@ -209,9 +219,9 @@ struct Target {
 };
 
 void fuzz(int64_t first, int64_t count) {
-  Target targets[] = {{"options and layouts", &Run::json, 50}, {"specs", &Run::spec, 8},
-                      {"packed weights", &Run::weights, 3}, {"matrices to pack", &Run::pack, 1},
-                      {"unpadded inputs", &Run::rows, 16}, {"padded batches", &Run::batch, 22}};
+  Target targets[] = {{"options and layouts", &Run::json, 60}, {"specs", &Run::spec, 6},
+                      {"packed weights", &Run::weights, 2},    {"matrices to pack", &Run::pack, 1},
+                      {"unpadded inputs", &Run::rows, 13},     {"padded batches", &Run::batch, 18}};
   std::optional<TinyModel> model;
   EngineHandle engine(nullptr, fg_engine_free);
   for (run_number = first; run_number < first + count; ++run_number) {
@@ -231,7 +241,8 @@ void fuzz(int64_t first, int64_t count) {
     target->taken += (Run(dice, *model, engine.get()).*target->run)();
   }
   for (const Target& target : targets) {
-    std::printf("%-20s %7ld runs, %7ld taken\n", target.name, long(target.runs), long(target.taken));
+    std::printf("%-20s %7ld runs, %7ld taken\n", target.name, long(target.runs),
+                long(target.taken));
     // Input that is always refused would test only the first check.
     CHECK(target.runs < 100 || target.taken > target.runs / 20, target.name);
   }

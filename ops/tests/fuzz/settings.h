@@ -72,7 +72,8 @@ inline void add_beam_options(Settings& options, Dice& dice) {
   options.maybe("length_penalty", {"0.6", "1", "-2", "32", "-32"}, 2);
   options.maybe("diversity_rate", {"0.5", "-3", "1e6"});
   options.maybe("min_alternative_expansion_prob", {"0.05", "1"});
-  if (rule == "v3" || rule == "transformers") options.maybe("early_stopping", {"true", "\"never\""});
+  if (rule == "v3" || rule == "transformers")
+    options.maybe("early_stopping", {"true", "\"never\""});
   if (rule == "glm") options.maybe_flags({"consider_end", "deterministic"});
   if (rule == "ctranslate2") options.maybe("patience", {"0.5", "2", "64"}, 2);
 }
