@@ -26,12 +26,16 @@ struct Block {
 // Oldest first. It allocates nothing, because blocks come back in destructors.
 class SpareBlocks {
  public:
-  void* take(size_t bytes) {
+  // The closest fit below twice the size. With exact fits only, each rare shape would add a block.
+  Block take(size_t bytes) {
     std::lock_guard lock(mutex);
-    for (size_t i = count_; i-- > 0;) {
-      if (blocks_[i].bytes == bytes) return remove(i).memory;
+    size_t best = count_, best_bytes = 2 * bytes;
+    for (size_t i = count_; best_bytes != bytes && i-- > 0;) {
+      if (blocks_[i].bytes < bytes || blocks_[i].bytes >= best_bytes) continue;
+      best = i;
+      best_bytes = blocks_[i].bytes;
     }
-    return nullptr;
+    return best < count_ ? remove(best) : Block{nullptr, bytes};
   }
 
   void give(Block block) {
@@ -84,15 +88,16 @@ __attribute__((constructor(101))) void guard_fork() {
 
 Buffer allocate_block(size_t bytes) {
   // An odd number of pages, or the same head of every cache page would share its cache sets.
-  const size_t mapped = (divide_up(bytes, kSystemPage) | 1) * kSystemPage;
-  void* memory = spare.take(mapped);
+  const Block kept = spare.take((divide_up(bytes, kSystemPage) | 1) * kSystemPage);
+  const size_t mapped = kept.bytes;
+  void* memory = kept.memory;
   if (!memory) {
     const auto map = [&] {
       memory = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
       return memory != MAP_FAILED;
     };
     if (!map()) {
-      spare.unmap_all();
+      release_spare_blocks();
       if (!map()) throw std::bad_alloc();
     }
     prefer_huge_pages(memory, mapped);
@@ -105,6 +110,8 @@ Buffer allocate_block(size_t bytes) {
   };
   return {std::shared_ptr<void>(memory, release), bytes};
 }
+
+void release_spare_blocks() { spare.unmap_all(); }
 
 int64_t free_bytes() { return free_host_bytes() + spare.bytes(); }
 

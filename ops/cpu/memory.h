@@ -11,6 +11,9 @@ namespace fg::cpu {
 // Page-aligned and not cleared. Freed blocks are kept for reuse, up to a bound for the process.
 Buffer allocate_block(size_t bytes);
 
+// Returns the kept blocks to the system.
+void release_spare_blocks();
+
 // What allocate_block could still give.
 int64_t free_bytes();
 

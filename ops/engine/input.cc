@@ -112,6 +112,9 @@ struct Reader {
       refuse("max_new_tokens of ", name, " is ", input.max_new_tokens, "; it must be from 1 to ",
              kMaxLength);
     }
+    if (input.min_new_tokens < 0) {
+      refuse("min_new_tokens of ", name, " is ", input.min_new_tokens, "; it must be 0 or more");
+    }
     if (options.clamp_to_positions) input.max_new_tokens = std::min(input.max_new_tokens, room);
     if (input.max_new_tokens > room) {
       refuse_length(text("max_new_tokens (max_length) is ", input.max_new_tokens));

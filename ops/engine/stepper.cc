@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "common/error.h"
+#include "cpu/memory.h"
 
 namespace fg {
 namespace {
@@ -165,7 +166,7 @@ void Stepper::decode() {
     try {
       keep_static_prompt(*live);
       live->advanced = live->decoding->absorb(batch);
-    } catch (...) {
+    } catch (const Error&) {
       live->error = std::current_exception();
     }
   }
@@ -181,6 +182,7 @@ void Stepper::make_room(std::list<Live>::iterator first) {
   most_live_ = std::max<size_t>(live_.size() - (affected + 1) / 2, 1);
   if (live_.size() == 1 && static_prompts_.empty()) live_.front().error = std::current_exception();
   static_prompts_.clear();
+  cpu::release_spare_blocks();  // what ran out may have been the host's heap
 }
 
 void Stepper::step() {
@@ -198,24 +200,36 @@ void Stepper::step() {
   }
 }
 
+void Stepper::report() {
+  try {
+    for (Live& live : live_) {
+      Request& request = *live.request;
+      if (request.done || live.error || live.set_back) continue;
+      request.job->steps += std::exchange(live.advanced, false);
+      if (live.decoding) {
+        live.decoding->report(request.results, request.values);
+      } else {
+        request.values = std::move(live.encoded);
+      }
+    }
+  } catch (const std::bad_alloc&) {
+    make_room(live_.begin());
+  }
+}
+
 bool Stepper::publish(RequestQueue& waiting) {
+  report();
   bool any_ended = false;
   for (auto live = live_.rbegin(); live != live_.rend(); ++live) {
     Request& request = *live->request;
     if (request.done) continue;
-    request.job->steps += std::exchange(live->advanced, false);
-    try {
-      if (live->set_back && !live->error) {
+    if (live->set_back && !live->error) {
+      try {
         waiting.push_front(live->request);
         continue;
+      } catch (const std::bad_alloc&) {
+        live->error = std::current_exception();
       }
-      if (!live->decoding) {
-        request.values = std::move(live->encoded);
-      } else if (!live->error) {
-        live->decoding->report(request.results, request.values);
-      }
-    } catch (...) {
-      live->error = std::current_exception();
     }
     if (live->error || !live->decoding || live->decoding->done()) {
       request.error = live->error;

@@ -59,6 +59,7 @@ class Stepper {
   void start_newcomers();
   void encode(const std::vector<Live*>& sources, bool from_states);
   void decode();
+  void report();
   // Sets back the requests from `first` on, or fails one that ran out of memory alone.
   void make_room(std::list<Live>::iterator first);
 

@@ -1,0 +1,50 @@
+"""Shared CPUs, refusals, and the soak in one process."""
+
+from __future__ import annotations
+
+from statistics import median
+
+from benchmarks.tables.markdown import Results, mb, met, paragraphs, table
+
+
+def contention(cases: Results) -> str:
+    rows = []
+    for case, times in cases.items():
+        medians = [median(own) for own in times.values()]
+        ratio = median(times["default"]) / min(medians)
+        rows.append([case, *(f"{x:.2f}" for x in (*medians, ratio)), "1.3", met(ratio <= 1.3)])
+    times = ["Default threads, s", "1 thread", "2 threads"]
+    return table(["", *times, "Default over best", "At most", "Met"], rows)
+
+
+def refusals(callers: Results) -> str:
+    rows = []
+    for caller, calls in callers.items():
+        seconds, slowest = max((call["seconds"], name) for name, call in calls.items())
+        rows.append([f"`{caller}`", str(len(calls)), slowest, f"{seconds:.3f}", met(seconds < 1)])
+    return table(["", "Calls past a limit", "The slowest refusal", "Seconds", "Under 1"], rows)
+
+
+def soak_checks(result: Results) -> list[tuple[str, str, str, bool]]:
+    """What is checked, its result, its bound, and whether that is met."""
+    (early, late), (middle, p99) = result["resident"], result["probe_seconds"]
+    growth = f"{late / early - 1:+.1%} ({mb(early)} to {mb(late)} MB)"
+    spread = f"{p99 / middle:.2f} ({p99:.3f} s and {middle:.3f} s, of {result['probes']:,})"
+    texts = result["probe_texts"]
+    return [
+        ("Different texts from the probe", str(texts), "1", texts == 1),
+        ("Growth of resident memory", growth, "under 2%", late < 1.02 * early),
+        ("The probe's 99th percentile over its median", spread, "2", p99 <= 2 * middle),
+    ]
+
+
+def soak(result: Results) -> str:
+    calls = result["calls"]
+    kinds = ", ".join(f"{count:,} {kind}" for kind, count in sorted(calls.items()))
+    return paragraphs(
+        f"{sum(calls.values()):,} calls: {kinds}.",
+        table(
+            ["After the first 500", "Result", "Bound", "Met"],
+            ([*cells, met(ok)] for *cells, ok in soak_checks(result)),
+        ),
+    )

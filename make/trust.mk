@@ -1,0 +1,23 @@
+FUZZ_RUNS ?= 1000000
+SOAK_CALLS ?= 20000
+
+FULL_SUITES += test-sanitized
+
+.PHONY: fuzz fuzz-engine soak soak-engine test-sanitized
+
+fuzz:: fuzz-engine
+soak:: soak-engine
+
+fuzz-engine: cmake-address
+	setarch -R build/address/fuzz $(FUZZ_RUNS)
+
+soak-engine: build
+	.venv/bin/python -m benchmarks.soak --calls $(SOAK_CALLS)
+
+# Python is not instrumented, so the sanitizer must be loaded first, and with it the C++ library,
+# whose exceptions it intercepts. What Python keeps until its exit would count as leaks.
+test-sanitized: cmake-address
+	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+	ASAN_OPTIONS=detect_leaks=0 setarch -R .venv/bin/python -m pytest --capture=sys \
+		-p tests.support.sanitized tests/search/test_combinations.py tests/search/test_invariance.py \
+		tests/search/test_loop.py tests/precision/test_screen.py
