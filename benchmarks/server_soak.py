@@ -91,7 +91,7 @@ class _Soak:
 
     async def _probe(self) -> None:
         texts = set()
-        while time.monotonic() < self._end:
+        while time.monotonic() < self._end or (len(self.probes) < 2 and not self.outcomes["lost"]):
             if answer := await self._send(_PROBE, 200):
                 self.probes.append(answer.seconds)
                 texts.add(answer.text())

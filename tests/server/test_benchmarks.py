@@ -40,7 +40,7 @@ def test_each_bound_of_the_soak_can_fail(index, change):
 
 
 @pytest.mark.full
-def test_under_overload_every_request_is_answered_or_refused(folder):
-    result = server_soak.measure(str(folder), seconds=10)
+def test_under_overload_every_request_is_answered_or_refused():
+    result = server_soak.measure("distilbert/distilgpt2", seconds=10)
     assert (result["lost"], result["probe_texts"]) == (0, 1)
     assert all(result[name] for name in ("answered", "queue_full", "bad", "left"))
