@@ -4,25 +4,21 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from paddle import inference
+from predict import create_predictor
 from tokenizers import Tokenizer
-
-import fast_generation as fg
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("texts", nargs="+", help="such as 'translate English to German: Hello.'")
+    parser.add_argument("--device", default="cpu", help="cpu (the default), gpu or gpu:N")
     arguments = parser.parse_args()
 
-    fg.load_op()
     graph = arguments.folder / "model.json"
     if not graph.exists():
         graph = graph.with_suffix(".pdmodel")  # as Paddle 2.6 names it
-    config = inference.Config(str(graph), str(graph.with_suffix(".pdiparams")))
-    config.disable_glog_info()
-    predictor = inference.create_predictor(config)
+    predictor = create_predictor(graph, graph.with_suffix(".pdiparams"), arguments.device)
 
     tokenizer = Tokenizer.from_file(str(arguments.folder / "tokenizer.json"))
     tokenizer.enable_padding(pad_id=0)

@@ -1,6 +1,7 @@
 """Saves FasterT5 as a static graph: `python export/save_t5.py FOLDER`. `predict_t5.py` runs it."""
 
 import argparse
+import zlib  # noqa: F401  Paddle 2.6 crashes unless this comes first.
 from pathlib import Path
 
 import paddle

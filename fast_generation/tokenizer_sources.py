@@ -109,12 +109,16 @@ def save_tokenizer(tokenizer: text.Tokenizer, source: Any, facts: ModelFacts, fo
         for path in {path for pattern in text.FILES for path in home.glob(pattern)}:
             shutil.copyfile(path, folder / path.name)
     _bring_unsplit_tokens(tokenizer, folder)
-    saved = text.read_tokenizer(folder, tokenizer.files.library, facts.family)
+    refusal = ValueError(
+        f"tokenizer is a {type(source).__name__}, whose saved files do not give its own ids "
+        "without PaddleNLP; pass a folder with a tokenizer.json, or leave it out and use ids"
+    )
+    try:
+        saved = text.read_tokenizer(folder, tokenizer.files.library, facts.family)
+    except ValueError as error:
+        raise refusal from error
     if saved is None or _behaviour(saved) != _behaviour(tokenizer):
-        raise ValueError(
-            f"tokenizer is a {type(source).__name__}, whose saved files do not give its own ids "
-            "without PaddleNLP; pass a folder with a tokenizer.json, or leave it out and use ids"
-        )
+        raise refusal
 
 
 def _bring_unsplit_tokens(tokenizer: text.Tokenizer, folder: Path) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from fast_generation import _kinds as kinds
@@ -30,7 +30,8 @@ def choose_defaults(layout: Layout, own: Defaults, keywords: Mapping[str, Any]) 
     options = default_options(request.options | request.rest, own.options)
     if layout.spec.encoder is None and "forced_bos_token_id" in given:
         # As a default it would apply only after a prompt of one token.
-        options.setdefault("prefix", [options.pop("forced_bos_token_id")])
+        head = [options.pop("forced_bos_token_id")]
+        options["prefix"] = layout.continuation("prefix", options.get("prefix", []), head) or head
     elif layout.spec.encoder is None and own.options.get("forced_bos_token_id") is not None:
         options["forced_bos_token_id"] = own.options["forced_bos_token_id"]
     return ChosenDefaults(
@@ -51,12 +52,28 @@ def default_options(resolved: Mapping[str, Any], own: Mapping[str, Any]) -> dict
         if OPTIONS[name].task not in (None, task) and value is not None
     }
     options |= {name: kinds.plain(value) for name, value in resolved.items() if name in OPTIONS}
-    if "invalid_slices" in options:
-        options["invalid_slices"] = [slice(*pair) for pair in options["invalid_slices"]]
     if task == "alternatives":
         options["return_alternatives"] = True
         task = "beam" if "num_beams" in resolved else "greedy"
-    return options | {"decode_strategy": _STRATEGIES[task]}
+    return _with_slices(options) | {"decode_strategy": _STRATEGIES[task]}
+
+
+def defaults_to_json(defaults: ChosenDefaults) -> dict[str, Any]:
+    fields = asdict(defaults)
+    if slices := fields["options"].get("invalid_slices"):
+        fields["options"]["invalid_slices"] = [[part.start, part.stop] for part in slices]
+    return fields
+
+
+def defaults_from_json(fields: Mapping[str, Any]) -> ChosenDefaults:
+    return ChosenDefaults(**{**fields, "options": _with_slices(fields["options"])})
+
+
+def _with_slices(options: dict[str, Any]) -> dict[str, Any]:
+    """The engine and JSON hold `invalid_slices` as pairs."""
+    if "invalid_slices" not in options:
+        return options
+    return options | {"invalid_slices": [slice(*pair) for pair in options["invalid_slices"]]}
 
 
 def refuse_per_input(keywords: Mapping[str, Any]) -> None:

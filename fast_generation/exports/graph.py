@@ -5,6 +5,8 @@ from __future__ import annotations
 import fast_generation.paddle_op  # noqa: F401  It knows how to import Paddle, so it goes first.
 
 # isort: split
+import ctypes
+import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +14,7 @@ from typing import Any
 
 import paddle
 
+from fast_generation import _library
 from fast_generation.exports.manifest import PADDLE_2_GRAPH, PADDLE_3_GRAPH
 from fast_generation.paddle_op import FusedModel, Tensor
 from fast_generation.spec import Spec
@@ -57,6 +60,7 @@ def trace(
         padless = layout.get("pad_token_id") in (None, *options.get("eos_token_id", ()))
         if padless and not {"seq_len", "attention_mask"} & set(names):
             layout["pad_token_id"] = _NO_PAD
+        _check_attributes(options, layout)
         seen.update(options=options, layout=layout)
         return options, layout
 
@@ -76,12 +80,21 @@ def trace(
     return Graph(program, inputs, outputs, seen["options"], seen["layout"])
 
 
+def _check_attributes(options: Mapping[str, Any], layout: Mapping[str, Any]) -> None:
+    """Paddle 3 ends the process if the op refuses them while a graph is built."""
+    ranks = (ctypes.byref(ctypes.c_int32()) for _ in range(2))
+    _library.call(
+        "fg_batch_ranks", *(json.dumps(one).encode() for one in (options, layout)), *ranks
+    )
+
+
 def save_graph(graph: Graph, folder: Path) -> str:
     """Returns the file's name. Paddle's own functions would make up names for the outputs."""
     program = graph.program
     with _static_mode(), paddle.static.program_guard(program):
         if paddle.framework.in_pir_mode():
-            named = [(value, name) for name, value in graph.outputs.items()]
+            # jit.load crashes if an output comes straight from an op that is not registered.
+            named = [(paddle.assign(value), name) for name, value in graph.outputs.items()]
             paddle.static.pir_io.append_pir_fetch_ops(program, named)
             path = folder / PADDLE_3_GRAPH
             paddle.base.core.serialize_pir_program(program, str(path), True, False, True)

@@ -61,7 +61,9 @@ def _check(path: Path) -> None:
     if not _is_ours(folder):
         return
     graph = verify(folder)["graph"]["file"]
-    if graph != (PADDLE_3_GRAPH if paddle.framework.use_pir_api() else PADDLE_2_GRAPH):
+    native = PADDLE_3_GRAPH if paddle.framework.use_pir_api() else PADDLE_2_GRAPH
+    # Paddle 3's predictor also reads the older format, from a file that is named in full.
+    if graph != native and not graph == path.name == PADDLE_2_GRAPH:
         raise ValueError(
             f"{folder / graph} is in another format than Paddle {paddle.__version__} reads; "
             f"convert it under this Paddle with `fast-generation export {folder} NEW_FOLDER`"

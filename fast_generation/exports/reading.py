@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fast_generation.exports.defaults import ChosenDefaults
+from fast_generation.exports.defaults import ChosenDefaults, defaults_from_json
 from fast_generation.exports.manifest import MANIFEST, WEIGHTS, Manifest, damaged, verify
 from fast_generation.exports.pdiparams import Bytes, view_tensors
 from fast_generation.prompts import Layout, as_list
@@ -50,26 +50,28 @@ class Export:
     def feed(self, inputs: Any) -> dict[str, NDArray[Any]]:
         """The graph's inputs for texts, id lists or conversations, padded on the right.
 
-        Those that do not follow from them, such as `seed` or `prefix`, are the caller's to add.
+        Those that do not follow from them, such as `seed` or the roles of ids, are left out.
         """
-        request = Request(self.layout, self.defaults, as_list("inputs", inputs), {})
+        waived = dict.fromkeys(self.defaults.missing)  # the graph's search is settled
+        request = Request(self.layout, self.defaults, as_list("inputs", inputs), waived)
         rows = [request.row(index) for index in range(len(request.inputs))]
         lengths = np.array([len(row.tokens) for row in rows], np.int32)
         real = np.arange(lengths.max(initial=0)) < lengths[:, None]
         graph, feed = self.manifest["graph"], dict[str, NDArray[Any]]()
         for name in graph["inputs"]:
-            if field := _FROM_ROW.get(name):
-                filler = graph["pad_token_id"] if field == "tokens" else 0
-                feed[name] = np.full(real.shape, filler or 0, np.int32)
-                for padded, row in zip(feed[name], rows):
-                    values = getattr(row, field) or range(len(row.tokens) * (field == "positions"))
-                    padded[: len(values)] = values
+            if name in _FROM_ROW:
+                field = _FROM_ROW[name]
+                values = [value for row in rows for value in getattr(row, field)]
+                if len(values) == lengths.sum():
+                    filler = graph["pad_token_id"] if field == "tokens" else 0
+                    feed[name] = np.full(real.shape, filler or 0, np.int32)
+                    feed[name][real] = values
             elif name == "seq_len":
                 feed[name] = lengths
             elif name == "attention_mask" and self.model.spec.kind == "prefix_lm":
                 keys = np.arange(real.shape[1])
                 sees = (keys < lengths[:, None, None] - 1) | (keys == keys[:, None])
-                feed[name] = np.where(sees & real[:, None], 0, -1e9).astype(np.float32)[:, None]
+                feed[name] = np.where(sees & real[:, :, None], 0, -1e9).astype(np.float32)[:, None]
             elif name == "attention_mask":
                 feed[name] = real.astype(np.float32)
         return feed
@@ -135,18 +137,13 @@ def open_contents(
     except ValueError as error:
         raise damaged(folder / WEIGHTS, str(error)) from None
     try:
-        spec, defaults = spec_from(saved["spec"]), ChosenDefaults(**manifest["defaults"])
-        if "invalid_slices" in (options := defaults.options):
-            slices = [slice(*pair) for pair in options["invalid_slices"]]
-            defaults = ChosenDefaults(
-                **manifest["defaults"] | {"options": options | {"invalid_slices": slices}}
-            )
+        spec, defaults = _spec_from(saved["spec"]), defaults_from_json(manifest["defaults"])
     except (TypeError, KeyError) as error:
         raise damaged(folder / MANIFEST, f"does not describe a model ({error})") from None
     return PackedModel(spec, saved["precision"], buffers, saved["tensors"]), defaults
 
 
-def spec_from(fields: Mapping[str, Any]) -> Spec:
+def _spec_from(fields: Mapping[str, Any]) -> Spec:
     """The reverse of `dataclasses.asdict`."""
     encoder = None if fields["encoder"] is None else Stack(**fields["encoder"])
     nested: dict[str, Any] = {"encoder": encoder, "decoder": Stack(**fields["decoder"])}

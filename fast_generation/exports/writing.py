@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import importlib.metadata
 import os
 from collections.abc import Mapping, Sequence
@@ -11,6 +10,7 @@ from typing import Any
 
 from fast_generation import _kinds as kinds
 from fast_generation.engine import Engine, check_draft, thread_count
+from fast_generation.exports.defaults import defaults_to_json
 from fast_generation.exports.graph import paddle, save_graph
 from fast_generation.exports.manifest import WEIGHTS, write_manifest
 from fast_generation.exports.pdiparams import write_tensors
@@ -22,8 +22,7 @@ from fast_generation.options import NAMES, named_as, spellings
 from fast_generation.packing import check_precision
 from fast_generation.tokenizer_sources import save_tokenizer
 
-NEED_TEXT = ("stop", "title", "position_style", "callback")
-"""Options that act on text or on Python objects, and a graph has neither."""
+_NEED_TEXT = ("stop", "title", "position_style", "callback")  # or Python; a graph has neither
 
 
 def export_model(
@@ -76,7 +75,7 @@ def _refuse_unfit(options: Mapping[str, Any]) -> None:
             "choose one when you load it"
         )
     for keyword, value in options.items():
-        if keyword in NAMES and NAMES[keyword].name in NEED_TEXT and value is not None:
+        if keyword in NAMES and NAMES[keyword].name in _NEED_TEXT and value is not None:
             raise ValueError(
                 f"{keyword}={kinds.show(value)} cannot be honoured by a graph, which maps ids to "
                 "ids; leave it out, and pass it to each call of load(folder).generate"
@@ -103,9 +102,6 @@ def _write(plan: Plan, tokenizer_source: Any, folder: Path) -> None:
     weights, model = weights_of(plan.fused)
     with (folder / WEIGHTS).open("wb") as file, paddle.base.dygraph.guard():
         sizes = write_tensors(file, (weight.numpy() for weight in weights))
-    defaults = dataclasses.asdict(plan.defaults)
-    if slices := defaults["options"].get("invalid_slices"):
-        defaults["options"]["invalid_slices"] = [[part.start, part.stop] for part in slices]
     facts = {"family": plan.facts.family, "token_ids": plan.facts.token_ids}
     content = {
         "written_by": {
@@ -119,7 +115,7 @@ def _write(plan: Plan, tokenizer_source: Any, folder: Path) -> None:
             "pad_token_id": plan.graph.layout.get("pad_token_id"),
         },
         "tokenizer": plan.tokenizer and plan.tokenizer.files.library,
-        "defaults": defaults,
+        "defaults": defaults_to_json(plan.defaults),
         "model": facts | model | {"tensor_bytes": sizes},
     }
     write_manifest(folder, content)

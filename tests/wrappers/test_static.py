@@ -2,85 +2,24 @@
 
 import contextlib
 import gc
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import paddle
 import pytest
-from paddle import inference
 from paddle.static import InputSpec
 from paddlenlp.transformers import GPTTokenizer
-from tokenizers import Tokenizer
 
 import fast_generation as fg
 from fast_generation import packing
+from tests.exports.fresh_process import predictor_of
 from tests.support import tiny_paddle as tiny
-from tests.support.tiny_paddle import BOS, EOS, PAD
-from tests.wrappers.harness import BEAM, GREEDY, KINDS, ROWS, inputs, native, pad, wrap, wrapper
+from tests.wrappers.harness import BEAM, GREEDY, KINDS, ROWS, inputs, pad, wrap, wrapper
 
-ROOT = Path(__file__).parents[2]
-IDS, LENGTHS = InputSpec([None, None], "int32"), InputSpec([None], "int32")
-MASK = InputSpec([None, 1, None, None], "float32")
-
-# Positional arguments, in the manner of the export scripts that came with FastGeneration.
-EXPORTS = {
-    "gpt": [IDS, None, None, 1, 0.0, 8, EOS, EOS, PAD, None, 1.0],
-    "bart": [IDS, None, None, 5, 4, 1.0, 1.0, "beam_search", BOS, EOS, PAD, EOS, 0, 8, 0.0, 0.0],
-    "mbart": [IDS, None, None, InputSpec([None, 1], "int32"), 5, 4, 1.0, "beam_search", BOS, EOS],
-    "t5": [IDS, None, None, 8, 0, 4, 1.0, 4, "beam_search", None, None, EOS, PAD, 0.0, 1.0, 1],
-    "unimo": [IDS, IDS, MASK, LENGTHS, 8, 1, 1, 1.0, 4, "sampling", BOS, EOS, PAD, 0.0, 1.0, 1],
-    "unified-roles": [IDS, IDS, MASK, LENGTHS, IDS, IDS, 8, 1, 4, 1.0, "beam_search", BOS, EOS],
-}
+IDS = InputSpec([None, None], "int32")
 
 
 def arrays(result):
     return [np.array(one) for one in (result if isinstance(result, tuple | list) else [result])]
-
-
-def predictor_of(prefix):
-    graph = next(
-        path for end in (".json", ".pdmodel") if (path := prefix.with_suffix(end)).exists()
-    )
-    config = inference.Config(str(graph), str(prefix.with_suffix(".pdiparams")))
-    config.disable_glog_info()
-    predictor = inference.create_predictor(config)
-
-    def predict(feed):
-        for name in predictor.get_input_names():
-            predictor.get_input_handle(name).copy_from_cpu(feed[name])
-        predictor.run()
-        return [predictor.get_output_handle(n).copy_to_cpu() for n in predictor.get_output_names()]
-
-    return predict
-
-
-@pytest.mark.parametrize("name", EXPORTS)
-def test_a_saved_graph_gives_the_dynamic_result(name, tmp_path):
-    specs = [InputSpec(s.shape, s.dtype) if isinstance(s, InputSpec) else s for s in EXPORTS[name]]
-    fast = wrap(name)
-    fast.eval()
-    paddle.jit.save(paddle.jit.to_static(fast, input_spec=specs), str(tmp_path / "model"))
-    loaded, predict = paddle.jit.load(str(tmp_path / "model")), predictor_of(tmp_path / "model")
-
-    for rows in (ROWS, ROWS[2:3]):
-        feed = {key: value.numpy() for key, value in inputs(tiny.shared(name), rows).items()}
-        feed["seq_len"] = np.array([len(row) for row in rows])
-        feed["forced_bos_token_id"] = np.arange(9, 9 + len(rows))[:, None]
-        feed = {k: v if k == "attention_mask" else v.astype(np.int32) for k, v in feed.items()}
-        arguments = [
-            paddle.to_tensor(feed[key]) if isinstance(spec, InputSpec) else spec
-            for key, spec in zip(type(fast)._signature, specs)
-        ]
-        expected = arrays(wrapper(name)(*arguments))
-        np.testing.assert_equal(predict(feed), expected)
-        tensors = [argument for argument in arguments if isinstance(argument, paddle.Tensor)]
-        np.testing.assert_equal(arrays(loaded(*tensors)), expected)
-
-    with pytest.raises(ValueError, match="1000"):
-        predict(feed | {"input_ids": np.full_like(feed["input_ids"], 1000)})
-    np.testing.assert_equal(predict(feed), expected)
 
 
 @pytest.mark.parametrize("full_graph", [True, False])
@@ -215,22 +154,3 @@ def test_save_resources(tmp_path):
     wrapper("gpt").save_resources(tokenizer, tmp_path / "export")
     assert (tmp_path / "export/vocab.txt").read_text("utf-8") == "a\nb\nĠab\n"
     assert (tmp_path / "export/merges.txt").read_text() == "#version: 0.2\na b\n"
-
-
-@pytest.mark.full
-def test_the_export_scripts_translate_in_a_fresh_process(tmp_path):
-    def run(script, *arguments):
-        command = [sys.executable, "-m", f"export.{script}", tmp_path, *arguments]
-        return subprocess.run(
-            command, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True
-        ).stdout
-
-    run("save_t5")
-    texts = [
-        "translate English to German: Good morning.",
-        "translate English to French: Thank you.",
-    ]
-    name, search = "google-t5/t5-small", BEAM | {"num_beams": 4, "length_penalty": 0.6}
-    model, tokenizer = fg.load_paddle(name), Tokenizer.from_pretrained(name)
-    expected = [native(model, row.ids, **search)[0] for row in tokenizer.encode_batch(texts)]
-    assert run("predict_t5", *texts).splitlines() == tokenizer.decode_batch(expected)
