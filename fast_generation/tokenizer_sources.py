@@ -12,6 +12,7 @@ from typing import Any
 
 from fast_generation import text
 from fast_generation.checkpoints import Checkpoint
+from fast_generation.checkpoints.hub import tokenizer_folder
 from fast_generation.prompts import Layout
 from fast_generation.spec import Spec
 from fast_generation.text.words import WordTokenizer
@@ -61,7 +62,7 @@ def open_tokenizer(source: Any, facts: ModelFacts) -> text.Tokenizer | None:
             f"tokenizer is the file {str(path)!r}; it must be the folder that holds it"
         )
     if not (source and path.is_dir()):
-        path, library = _download(os.fspath(source)), "transformers"
+        path, library = tokenizer_folder(os.fspath(source)), "transformers"
     if (tokenizer := text.read_tokenizer(path, library, facts.family)) is None:
         raise ValueError(
             f"tokenizer is {os.fspath(source)!r}, which holds none; "
@@ -76,23 +77,6 @@ def checkpoint_tokenizer(source: Any, checkpoint: Checkpoint) -> text.Tokenizer 
         return open_tokenizer(source, ModelFacts.of(checkpoint))
     own = checkpoint.folder
     return text.read_tokenizer(own, checkpoint.library, checkpoint.family) if own else None
-
-
-def _download(name: str) -> Path:
-    import huggingface_hub as hub
-    from huggingface_hub import errors
-
-    try:
-        return Path(hub.snapshot_download(name, allow_patterns=list(text.FILES)))
-    except (
-        errors.HFValidationError,
-        errors.RepositoryNotFoundError,
-        errors.LocalEntryNotFoundError,
-    ) as error:
-        raise ValueError(
-            f"tokenizer is {name!r}; it must be a folder, a Hugging Face Hub model that you can "
-            "reach, or a PaddleNLP tokenizer"
-        ) from error
 
 
 def save_tokenizer(tokenizer: text.Tokenizer, source: Any, facts: ModelFacts, folder: Path) -> None:

@@ -26,7 +26,7 @@ def choose_defaults(layout: Layout, own: Defaults, keywords: Mapping[str, Any]) 
     A value for each input, such as a list of seeds, is refused.
     """
     refuse_per_input(keywords)
-    request, given = Request(layout, own, [], keywords), by_name(keywords)
+    request, given = Request(layout, own, [], keywords), chosen(keywords)
     options = default_options(request.options | request.rest, own.options)
     if layout.spec.encoder is None and "forced_bos_token_id" in given:
         # As a default it would apply only after a prompt of one token.
@@ -41,6 +41,11 @@ def choose_defaults(layout: Layout, own: Defaults, keywords: Mapping[str, Any]) 
         min_total=None if "min_new_tokens" in given else own.min_total,
         missing={name: value for name, value in own.missing.items() if name not in keywords},
     )
+
+
+def chosen(keywords: Mapping[str, Any]) -> dict[str, tuple[str, Any]]:
+    """As `by_name`, but None may also waive a checkpoint's setting that is no option."""
+    return by_name({name: value for name, value in keywords.items() if value is not None})
 
 
 def default_options(resolved: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:

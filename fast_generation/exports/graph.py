@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import fast_generation.paddle_op  # noqa: F401  It knows how to import Paddle, so it goes first.
-
-# isort: split
 import ctypes
 import json
 from collections.abc import Callable, Mapping, Sequence

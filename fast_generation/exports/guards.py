@@ -11,8 +11,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import paddle
+
 from fast_generation import paddle_op
-from fast_generation.exports.graph import paddle
 from fast_generation.exports.manifest import (
     GRAPHS,
     MANIFEST,

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from fast_generation import _kinds as kinds
-from fast_generation.checkpoints.folder import CONFIG_FILES, find_file
+from fast_generation._files import find_file
+from fast_generation.checkpoints.folder import CONFIG_FILES
 
 MANIFEST, WEIGHTS = "manifest.json", "model.pdiparams"
 GRAPHS = PADDLE_3_GRAPH, PADDLE_2_GRAPH = "model.json", "model.pdmodel"
@@ -21,7 +22,7 @@ Manifest = dict[str, Any]
 
 _LARGEST = 16 << 20
 _BLANK = "0" * 64  # stands for the manifest's own checksum while that is computed
-_FILE_NAME = re.compile(r"\w[\w.-]{0,200}")
+_FILE_NAME = re.compile(r"[^/\0]{1,200}")
 _OPTIONAL_INT = (int, type(None))
 # A dict lists fields, or under `str` describes every value. A list describes every item.
 _SCHEMA: dict[Any, Any] = {

@@ -9,15 +9,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import paddle
+
 from fast_generation import _kinds as kinds
 from fast_generation import text
 from fast_generation.exports.defaults import (
     ChosenDefaults,
     choose_defaults,
+    chosen,
     default_options,
     refuse_per_input,
 )
-from fast_generation.exports.graph import INPUTS, Graph, paddle, trace
+from fast_generation.exports.graph import INPUTS, Graph, trace
 from fast_generation.loading import open_source
 from fast_generation.options import ABOVE_ENGINE, by_name
 from fast_generation.paddle_op import FusedModel
@@ -57,6 +60,7 @@ def plan_source(
     options: Mapping[str, Any],
 ) -> Plan:
     """A graph that does what `load(source).generate(**options)` does."""
+    chose_length = "max_new_tokens" in chosen(options)  # a typo is refused before a download
     model, layout, own, facts = open_source(source, tokenizer, precision)
     spec, defaults = model.spec, choose_defaults(layout, own, options)
     # A limit that counts the prompt is fixed here for the shortest one.
@@ -86,7 +90,6 @@ def plan_source(
         _SCORED
         | {k: resolved[k] for k in ("return_scores", "top_p_of_whole_mass") if k in resolved},
     )
-    chose_length = "max_new_tokens" in by_name(options)
     requested = Request(layout, own, [], options).options if chose_length else graph.options
     return Plan(fused, graph, _axes(graph), defaults, facts, layout.tokenizer, requested)
 

@@ -8,10 +8,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import paddle
+
 from fast_generation import _kinds as kinds
 from fast_generation.engine import Engine, check_draft, thread_count
 from fast_generation.exports.defaults import defaults_to_json
-from fast_generation.exports.graph import paddle, save_graph
+from fast_generation.exports.graph import save_graph
 from fast_generation.exports.manifest import WEIGHTS, write_manifest
 from fast_generation.exports.pdiparams import write_tensors
 from fast_generation.exports.plans import Plan, is_wrapper, plan_source, plan_wrapper, weights_of

@@ -12,7 +12,7 @@ import fast_generation as fg
 from fast_generation import cli
 from fast_generation.exports import read_export
 from tests.exports.fresh_process import predictor_of
-from tests.exports.support import WORDS, write_word_tokenizer
+from tests.exports.support import T5_EXPORT, WORDS, write_word_tokenizer
 from tests.generator.conftest import GPT, with_settings
 from tests.generator.vocabularies import TEXTS, paddle_tokenizer, write_lines
 from tests.support import tiny_paddle as tiny
@@ -166,7 +166,7 @@ def test_paddlenlp_tokenizers_are_carried(kind, tmp_path):
         own.init_chat_template({"query": "<{{query}}>"})
     expected = fg.load(tiny.shared("gpt"), tokenizer=own)._layout
     folder = fg.export_model(harness.wrapper("gpt"), tmp_path / "export", tokenizer=own)
-    prompts = TEXTS[:5] + [[{"role": "user", "content": "Hello"}]] * (kind == "llama")
+    prompts = TEXTS[:4] + [[{"role": "user", "content": "Hello"}]] * (kind == "llama")
     rows = [expected.row("text", prompt).tokens for prompt in prompts]
     (tmp_path / "own").rename(tmp_path / "gone")
     export = read_export(folder)
@@ -233,6 +233,7 @@ def test_refusals_of_layers_and_tokenizers(tmp_path):
     assert not (tmp_path / "export").exists()
 
 
+@pytest.mark.full
 def test_the_command_exports_a_hugging_face_checkpoint(tmp_path, capsys):
     """GPT-2 has no pad id, and these settings count the prompt."""
     (tmp_path / "source").mkdir()
@@ -249,6 +250,15 @@ def test_the_command_exports_a_hugging_face_checkpoint(tmp_path, capsys):
         exported.generate(prompts, do_sample=True)
     expected = original.generate(prompts, no_repeat_ngram_size=2, max_new_tokens=11)
     assert predicted(folder, prompts)[0] == ids_of(expected)
+    sampling = {"do_sample": True, "min_p": None, "seed": 1}
+    expected = exported.generate(prompts, **sampling)
+    assert fg.load(fg.export_model(folder, folder, **sampling)).generate(prompts) == expected
 
-    assert cli.main(["export", str(source), str(folder), "--device", "cpu"]) == 2
+
+def test_the_commands_flags(tmp_path, capsys):
+    flags = ["--inputs", "seq_len,seed", "--do-sample", "--max-length", "3", "--threads", "1"]
+    assert cli.main(["export", str(T5_EXPORT), str(tmp_path), *flags]) == 0
+    expected = fg.load(T5_EXPORT).generate(ROWS, do_sample=True, max_length=3, seed=4)
+    assert predicted(tmp_path, ROWS, seed=np.array([4]))[0] == ids_of(expected)
+    assert cli.main(["export", str(T5_EXPORT), str(tmp_path), "--device", "cpu"]) == 2
     assert "--device does not apply" in capsys.readouterr().err

@@ -152,13 +152,15 @@ def test_an_export_gives_each_row_its_five_beams(name, folder, results):
     time_axis = 1 if name == "TransformerGenerator" else 0
     slots = 5 if name == "FasterTransformer" else 10
     assert (ids.dtype, scores.dtype) == (np.int32, np.float32)
-    assert np.moveaxis(ids, time_axis, 0).shape[1:] == scores.shape == (len(rows), slots)
+    time_major = np.moveaxis(ids, time_axis, 0)
+    assert time_major.shape[1:] == scores.shape == (len(rows), slots)
     best = read_export(folder / name).sequences(ids)
     for index, row in enumerate(rows):
         own_ids, own_scores = run([row])
-        own = harness.sequences(np.moveaxis(own_ids, time_axis, 0))[0][:5]
-        assert harness.sequences(np.moveaxis(ids, time_axis, 0))[index][:5] == own
-        assert best[index] == own[:1]
+        own, among = np.moveaxis(own_ids, time_axis, 0)[:, 0], time_major[:, index]
+        np.testing.assert_equal(among[: len(own)], own)
+        assert (among[len(own) :] == EOS).all()
+        assert best[index] == [harness.until_end(among[:, 0].tolist())]
         np.testing.assert_equal(scores[index], own_scores[0])
 
 
