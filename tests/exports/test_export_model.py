@@ -166,7 +166,9 @@ def test_paddlenlp_tokenizers_are_carried(kind, tmp_path):
         own.init_chat_template({"query": "<{{query}}>"})
     expected = fg.load(tiny.shared("gpt"), tokenizer=own)._layout
     folder = fg.export_model(harness.wrapper("gpt"), tmp_path / "export", tokenizer=own)
-    prompts = TEXTS[:4] + [[{"role": "user", "content": "Hello"}]] * (kind == "llama")
+    prompts = [text[:40] for text in TEXTS] + [[{"role": "user", "content": "Hello"}]] * (
+        kind == "llama"
+    )
     rows = [expected.row("text", prompt).tokens for prompt in prompts]
     (tmp_path / "own").rename(tmp_path / "gone")
     export = read_export(folder)
