@@ -188,6 +188,7 @@ def test_mutated_weight_files(form, runs, tmp_path):
             at, other = draw.randrange(len(content)), draw.randrange(len(whole))
             new = draw.choice([draw.randbytes(1), b"\xff" * 4, b"", whole[other : other + 4]])
             content[at : at + draw.choice([len(new), 1])] = new
+        path.unlink(missing_ok=True)  # overwriting makes some file systems wait for the disk
         path.write_bytes(content)
         try:
             found = read(path)

@@ -172,6 +172,10 @@ def test_load_paddle_refuses_what_it_would_get_wrong(name, reason, folder):
         ("llama", {"rope_parameters": {"rope_type": "yarn"}}, "rope_type"),
         ("llama", {"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
         ("qwen2", {"use_sliding_window": True}, "use_sliding_window"),
+        ("qwen2", {"layer_types": ["full_attention", "sliding_attention"]}, "layer_types"),
+        ("llama", {"rope_parameters": {"full_attention": {"rope_theta": 5}}}, "rope_parameters"),
+        ("pegasus", {"max_position_embeddings": 10**9}, "max_position_embeddings"),
+        ("t5", {"relative_attention_max_distance": 10**7}, "relative_attention_max_distance"),
         ("bart", {"is_encoder_decoder": False}, "is_encoder_decoder"),
     ],
 )
