@@ -5,7 +5,8 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 PINS := $(wildcard requirements/python$(shell $(PYTHON) -c \
 	'import sysconfig; print(sysconfig.get_python_version())').txt)
-INSTALL := -m pip install --quiet --no-compile $(addprefix -c ,$(PINS))
+INSTALL_FLAGS := --quiet --no-compile --use-pep517 $(addprefix -c ,$(PINS))
+INSTALL := -m pip install $(INSTALL_FLAGS)
 SITE = $$($(1)/bin/python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
 
 CPP_FILES = $(shell find ops benchmarks -name '*.cc' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
@@ -80,22 +81,27 @@ benchmark: build .venv-peers/.ready
 
 environments: $(ENVIRONMENTS)
 
-.venv/.ready: pyproject.toml requirements/dev.txt $(PINS)
+.venv/bin/pip .venv-peers/bin/pip: %/bin/pip:
+	sh make/create_venv.sh $(PYTHON) $*
+
+.venv/.ready: pyproject.toml requirements/dev.txt $(PINS) | .venv/bin/pip
 	@echo "Setting up .venv and compiling the engine. This takes a few minutes, once."
-	test -d .venv || $(PYTHON) -m venv .venv
 	.venv/bin/python $(INSTALL) --no-deps -r requirements/dev.txt
 	.venv/bin/python $(INSTALL) --no-build-isolation -r requirements/dev.txt -e '.[dev]'
 	touch $@
 
-.venv-peers/.ready: requirements/peers.txt $(PINS) | .venv/.ready
-	.venv/bin/python -m venv $(@D)
+.venv-peers/.ready: requirements/peers.txt $(PINS) | .venv-peers/bin/pip
 	$(@D)/bin/python $(INSTALL) -r $<
 	touch $@
 
-# These see the packages of .venv, and hold only the ones that differ.
+# An overlay sees the packages of .venv, and holds only the ones that differ.
+define OVERLAY
+.venv/bin/python -m venv --without-pip $(@D)
+echo "import site; site.addsitedir('$(call SITE,.venv)')" > "$(call SITE,$(@D))/base.pth"
+endef
+
 .venv-%/.ready: requirements/%.txt .venv/.ready
-	.venv/bin/python -m venv --without-pip $(@D)
-	echo "import site; site.addsitedir('$(call SITE,.venv)')" > "$(call SITE,$(@D))/base.pth"
+	$(OVERLAY)
 	$(@D)/bin/python $(INSTALL) -r $<
 	touch $@
 
