@@ -1,0 +1,66 @@
+"""The keys and values of a request and of its reply."""
+
+from __future__ import annotations
+
+import ast
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from fast_generation import _kinds as kinds
+from fast_generation.cli.tasks import json_line
+from fast_generation.results import Result
+
+_KEYS = ("text", "inputs", "options")
+_PROFILE = "pipeline.profile"  # what PipelineClient adds for profile=True
+_ARRAY = "array("
+
+
+def read_fields(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """The keywords of `Generator.generate`, `inputs` among them."""
+    for key in fields:
+        if key not in (*_KEYS, _PROFILE):
+            raise ValueError(
+                f"the request has the key {kinds.show(key)}; it may have text or inputs, "
+                'and options, which is JSON such as {"num_beams": 4}'
+            )
+    if ("text" in fields) == ("inputs" in fields):
+        raise ValueError("a request must have either text (one prompt) or inputs (a list of them)")
+    inputs = [fields["text"]] if "text" in fields else _inputs(fields["inputs"])
+    options = _json("options", fields.get("options", "{}"))
+    if not isinstance(options, dict) or "inputs" in options:
+        raise ValueError(
+            f"options is {kinds.show(options)}; it must hold options by name, "
+            'such as {"num_beams": 4}'
+        )
+    return {"inputs": inputs, **options}
+
+
+def write_fields(request: Mapping[str, Any], results: Sequence[Result]) -> dict[str, str]:
+    fields = {"results": f"[{', '.join(json_line(result).rstrip() for result in results)}]"}
+    if "text" in request and len(results) == 1 and results[0].text is not None:
+        return {"text": results[0].text} | fields
+    return fields
+
+
+def _inputs(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value  # a tensor of ids
+    return _array(value) if value.startswith(_ARRAY) else _json("inputs", value)
+
+
+def _json(key: str, value: Any) -> Any:
+    try:
+        return json.loads(value)
+    except (ValueError, TypeError, RecursionError) as error:
+        raise ValueError(f"{key} is {kinds.show(value)}, which is not JSON: {error}") from None
+
+
+def _array(text: str) -> Any:
+    """PipelineClient sends a list as the `repr` of an array. Only its literal is read."""
+    try:
+        return ast.literal_eval(text[len(_ARRAY) : text.rindex("]") + 1])
+    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        raise ValueError(
+            f"inputs is {kinds.show(text)}, which is no array of texts or ids"
+        ) from None

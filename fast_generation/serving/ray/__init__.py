@@ -1,0 +1,11 @@
+"""Generation on a Ray cluster: a Ray Data stage, and a Ray Serve deployment. See `docs/ray.md`."""
+
+try:
+    from fast_generation.serving.ray.online import deployment
+    from fast_generation.serving.ray.stage import generate
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(
+        f"{error}: install fast_generation with its [ray] extra", name=error.name
+    ) from error
+
+__all__ = ["deployment", "generate"]

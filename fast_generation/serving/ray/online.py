@@ -1,0 +1,54 @@
+"""The HTTP server as a Ray Serve deployment."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from fast_generation.options import by_name
+from fast_generation.serving import limits
+from fast_generation.serving.ray.replica import Replica
+
+
+def deployment(
+    source: str | os.PathLike[str],
+    *,
+    name: str | None = None,
+    api_key: str | None = None,
+    max_queue: int = limits.MAX_QUEUE,
+    max_body_bytes: int = limits.MAX_BODY_BYTES,
+    load: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> Any:
+    """A `Deployment` whose replicas load `source`, and have the routes of `fast-generation serve`.
+
+    `load` holds the other arguments of `fast_generation.load`. `name` is the model's in the API,
+    and `options` are the requests' defaults. Start it with `serve.run(deployment(...).bind())`,
+    after `.options(num_replicas=...)` for several replicas.
+    """
+    # Not above, where each actor of a Ray Data stage would wait for them.
+    from ray import serve
+
+    from fast_generation.serving.http import create_app
+
+    replica, name = Replica(source, load), os.fspath(source) if name is None else name
+    by_name(options)
+
+    def build() -> Any:
+        return create_app(
+            replica.load(),
+            name=name,
+            api_key=api_key,
+            defaults=options,
+            max_queue=max_queue,
+            max_body_bytes=max_body_bytes,
+        )
+
+    return serve.deployment(
+        serve.ingress(build)(),
+        name="generation",
+        ray_actor_options=replica.resources,
+        # Ray's default of 5 would keep the batch small. Past `max_queue`, a replica answers 429.
+        max_ongoing_requests=2 * max_queue,
+    )

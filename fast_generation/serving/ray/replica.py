@@ -1,0 +1,53 @@
+"""One copy of a model on the cluster: how it is loaded, and what Ray reserves for it."""
+
+from __future__ import annotations
+
+import inspect
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from fast_generation import _kinds as kinds
+from fast_generation import loading
+from fast_generation.engine import thread_count
+from fast_generation.generator import Generator
+
+# Ray only counts CPUs. An engine left to itself would take all of its node's, and any GPU.
+_DEFAULTS = {"threads": 1, "device": "cpu"}
+
+
+class Replica:
+    """Checked where the job is submitted, and loaded on a worker."""
+
+    def __init__(self, source: str | os.PathLike[str], load: Mapping[str, Any] | None) -> None:
+        if not isinstance(source, str | os.PathLike):
+            raise TypeError(
+                f"source is {kinds.show(source)}; each worker loads its own copy, "
+                "so it must be a hub name or a folder"
+            )
+        arguments = _DEFAULTS | dict(load or {})
+        inspect.signature(loading.load).bind(source, **arguments)
+        if not thread_count(arguments["threads"]):
+            raise ValueError("threads is None; it must be the number of CPUs that Ray reserves")
+        if arguments["device"] not in ("cpu", "cuda"):
+            raise ValueError(
+                f"device is {arguments['device']!r}; it must be 'cpu', "
+                "or 'cuda' for the GPU that Ray assigns"
+            )
+        if "tokenizer" in arguments:
+            arguments["tokenizer"] = _anchored(arguments["tokenizer"])
+        self._source, self._arguments = _anchored(source), arguments
+        self.resources = {
+            "num_cpus": int(arguments["threads"]),
+            "num_gpus": int(arguments["device"] == "cuda"),
+        }
+
+    def load(self) -> Generator:
+        return loading.load(self._source, **self._arguments)
+
+
+def _anchored(source: Any) -> Any:
+    """A folder as an absolute path, because a worker has a working directory of its own."""
+    is_folder = isinstance(source, str | os.PathLike) and source and Path(source).is_dir()
+    return str(Path(source).absolute()) if is_folder else source

@@ -1,0 +1,125 @@
+"""The Ray Data stage, which adds each row's generated text to it."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import json
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+from ray.data import ActorPoolStrategy, Dataset
+
+from fast_generation import _kinds as kinds
+from fast_generation.exports.defaults import refuse_per_input
+from fast_generation.options import by_name
+from fast_generation.serving.ray.replica import Replica
+
+# Stated, not inferred: a batch of failed rows must have the same schema as any other.
+_HYPOTHESIS = {
+    "text": pa.string(),
+    "ids": pa.list_(pa.int32()),
+    "score": pa.float64(),
+    "finish_reason": pa.string(),
+}
+_COLUMNS = _HYPOTHESIS | {"hypotheses": pa.list_(pa.struct(_HYPOTHESIS)), "error": pa.string()}
+
+
+def generate(
+    dataset: Dataset,
+    source: str | os.PathLike[str],
+    *,
+    column: str = "prompt",
+    output: str = "generated",
+    seed_column: str | None = None,
+    replicas: int = 1,
+    batch_size: int = 256,
+    load: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> Dataset:
+    """`dataset` with a `Result`'s fields for each input in `column`, as `<output>_text` and so on.
+
+    A row that the model refuses keeps its place, with the cause in `<output>_error`. Each of the
+    `replicas` loads `source`, with the other arguments of `fast_generation.load` in `load`.
+    `options` are those of `Generator.generate`. A row's seed is `seed` plus its value in
+    `seed_column`, or without that column a hash of `seed` and its input.
+    """
+    replica = Replica(source, load)
+    by_name(options)
+    refuse_per_input(options)
+    for name, count in (("replicas", replicas), ("batch_size", batch_size)):
+        if kinds.INTEGER.check(name, count) < 1:
+            raise ValueError(f"{name} is {count}; it must be at least 1")
+    # Small blocks spread over the replicas, and a task has one block of output. Ray resumes a task
+    # after the blocks that it has delivered, which only works if a rerun cuts them alike.
+    return dataset.repartition(target_num_rows_per_block=batch_size).map_batches(
+        Generate,
+        fn_constructor_args=(replica, column, output, seed_column, options),
+        batch_size=batch_size,
+        batch_format="pyarrow",
+        compute=ActorPoolStrategy(size=replicas),
+        udf_modifying_row_count=False,
+        **replica.resources,
+    )
+
+
+class Generate:
+    """One replica's actor."""
+
+    def __init__(
+        self,
+        replica: Replica,
+        column: str,
+        output: str,
+        seed_column: str | None,
+        options: Mapping[str, Any],
+    ) -> None:
+        self._column, self._output, self._seed_column = column, output, seed_column
+        self._generator, self._options = replica.load(), dict(options)
+        self._generator.generate([], **options)  # a bad option fails the job, not each row
+        self._seed = self._generator._request([], self._options).rest.get("seed")  # or an export's
+
+    def __call__(self, batch: pa.Table) -> pa.Table:
+        self._check(batch.schema)
+        inputs = batch[self._column].to_pylist()
+        rows = self._answers(inputs, self._seeds(batch, inputs))
+        for field, kind in _COLUMNS.items():
+            values = pa.array([row.get(field) for row in rows], kind)
+            batch = batch.append_column(f"{self._output}_{field}", values)
+        return batch
+
+    def _check(self, schema: pa.Schema) -> None:
+        for argument, name in (("column", self._column), ("seed_column", self._seed_column)):
+            if name is not None and name not in schema.names:
+                raise ValueError(f"{argument} is {name!r}; it must be one of {schema.names}")
+        if self._seed_column is not None:
+            kind = schema.field(self._seed_column).type
+            if not (pa.types.is_integer(kind) or pa.types.is_null(kind)):
+                raise TypeError(f"seed_column {self._seed_column!r} holds {kind}, not integers")
+        for field in _COLUMNS:
+            if (name := f"{self._output}_{field}") in schema.names:
+                raise ValueError(f"the dataset has a column {name!r}; pass another output")
+
+    def _seeds(self, batch: pa.Table, inputs: Sequence[Any]) -> list[int | None] | None:
+        """From the row alone: Ray's batches, and their order, change from run to run."""
+        if self._seed_column is not None:
+            own = batch[self._seed_column].to_pylist()
+            return [None if value is None else (self._seed or 0) + value for value in own]
+        if self._seed is None:
+            return None
+        texts = (json.dumps([self._seed, item], sort_keys=True, default=str) for item in inputs)
+        return [int(hashlib.sha256(text.encode()).hexdigest()[:15], 16) for text in texts]
+
+    def _answers(self, inputs: list[Any], seeds: list[int | None] | None) -> list[dict[str, Any]]:
+        """Halves a batch until each refused row is alone. A refusal comes before any work."""
+        try:
+            results = self._generator.generate(inputs, **self._options | {"seed": seeds})
+        except (ValueError, TypeError) as error:
+            if len(inputs) == 1:
+                return [{"error": re.sub(r"\b(input|seed)( 0\b|\[0\])", r"the \1", str(error))}]
+            halves = slice(len(inputs) // 2), slice(len(inputs) // 2, None)
+            return [row for h in halves for row in self._answers(inputs[h], seeds and seeds[h])]
+        return [dataclasses.asdict(result) for result in results]
