@@ -316,7 +316,7 @@ def test_a_translator_keeps_its_own_search_and_has_no_chat():
 def test_paddlenlp_prefix_lms(kind, tmp_path):
     from tests.generator.test_paddle_models import with_text
 
-    generator = with_text(kind, kind, tmp_path)[2]
+    generator = with_text("unified" if kind == "plato" else kind, kind, tmp_path)[2]
     messages = [{"role": "user", "content": "今天天气很好"}]
     own = {"messages": messages} if kind == "plato" else {"prompt": "今天天气很好"}
     expected = generator.generate(list(own.values()), max_new_tokens=9)[0]
