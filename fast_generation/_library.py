@@ -62,6 +62,10 @@ class Progress(ctypes.Structure):
     _fields_ = (("unfinished_inputs", c_int64), ("steps", c_int64))
 
 
+class Activity(ctypes.Structure):
+    _fields_ = (("work_is_left", c_int32), ("inputs_ended", c_int64))
+
+
 _ARGUMENTS: dict[str, tuple[type, ...]] = {
     "fg_packed_bytes": (c_void_p, c_void_p),
     "fg_pack": (c_void_p, c_void_p),

@@ -171,6 +171,8 @@ class Engine:
     ) -> None:
         """`draft` is the default of the option of that name. `device` is from `choose_device`."""
         self.model, self.draft = model, draft
+        self.inputs_ended = 0
+        """In any thread's steps, as of the last call of `step`."""
         self._handle = ctypes.c_void_p()
         weights = (_library.Weight * len(model.buffers))(
             *(_library.Weight(buffer.ctypes.data, buffer.nbytes) for buffer in model.buffers)
@@ -211,9 +213,10 @@ class Engine:
 
         With `until_news` it goes on, for up to 100 ms, until an input starts or ends.
         """
-        busy = ctypes.c_int32()
-        _library.call("fg_step", self._handle, until_news, ctypes.byref(busy))
-        return bool(busy.value)
+        activity = _library.Activity()
+        _library.call("fg_step", self._handle, until_news, ctypes.byref(activity))
+        self.inputs_ended = activity.inputs_ended
+        return bool(activity.work_is_left)
 
     def run(self, inputs: Sequence[Input], options: Mapping[str, object]) -> list[Output]:
         with self.submit(inputs, options) as job:

@@ -256,8 +256,8 @@ fg_status fg_wait(fg_job* job, int32_t milliseconds, int32_t each_step, fg_progr
   });
 }
 
-fg_status fg_step(fg_engine* handle, int32_t until_news, int32_t* work_is_left) {
-  return guarded([&] { *work_is_left = open(handle).engine->step_all(until_news); });
+fg_status fg_step(fg_engine* handle, int32_t until_news, fg_activity* activity) {
+  return guarded([&] { *activity = open(handle).engine->step_all(until_news); });
 }
 
 fg_status fg_read(fg_job* job, int64_t input, int64_t skip, const char** json) {

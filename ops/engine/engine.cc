@@ -105,11 +105,12 @@ void Engine::step(std::unique_lock<std::mutex>& lock) {
   lock.lock();
   --shared.steps_running;
   stepping_ = false;
-  const bool any_ended = stepper_.publish(waiting_);
+  const int ended = stepper_.publish(waiting_);
+  inputs_ended_ += ended;
   ++steps_;
-  steps_with_news_ += any_admitted || any_ended;
+  steps_with_news_ += any_admitted || ended;
   // Sleepers are woken only with a reason, since each takes a CPU from the next step.
-  if (any_ended || step_watchers_ > 0 || shared.forks_waiting > 0) shared.changed.notify_all();
+  if (ended || step_watchers_ > 0 || shared.forks_waiting > 0) shared.changed.notify_all();
 }
 
 fg_progress Engine::wait(const Job& job, std::chrono::milliseconds patience, bool each_step) {
@@ -134,7 +135,7 @@ fg_progress Engine::wait(const Job& job, std::chrono::milliseconds patience, boo
   return {state.unfinished, state.steps};
 }
 
-bool Engine::step_all(bool until_news) {
+fg_activity Engine::step_all(bool until_news) {
   const auto deadline = Clock::now() + kLongestWithoutNews;
   auto lock = enter();
   const auto busy = [&] { return stepping_ || !waiting_.empty() || !stepper_.idle(); };
@@ -150,7 +151,7 @@ bool Engine::step_all(bool until_news) {
     if (until_news && Clock::now() >= deadline) break;
   }
   if (!stepping_) shared.changed.notify_all();
-  return busy();
+  return {busy(), inputs_ended_};
 }
 
 void Engine::cancel(const std::shared_ptr<Request>* requests, size_t count) {

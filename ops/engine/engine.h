@@ -39,8 +39,7 @@ class Engine {
 
   fg_progress wait(const Job& job, std::chrono::milliseconds patience, bool each_step);
 
-  // See fg_step. Returns whether work is left.
-  bool step_all(bool until_news);
+  fg_activity step_all(bool until_news);
 
   void cancel(const std::shared_ptr<Request>* requests, size_t count);
 
@@ -55,7 +54,7 @@ class Engine {
   RequestQueue waiting_;
   bool stepping_ = false;
   int step_watchers_ = 0;
-  int64_t steps_ = 0, steps_with_news_ = 0;
+  int64_t steps_ = 0, steps_with_news_ = 0, inputs_ended_ = 0;
   int forks_seen_ = 0;
 };
 

@@ -217,9 +217,9 @@ void Stepper::report() {
   }
 }
 
-bool Stepper::publish(RequestQueue& waiting) {
+int Stepper::publish(RequestQueue& waiting) {
   report();
-  bool any_ended = false;
+  int ended = 0;
   for (auto live = live_.rbegin(); live != live_.rend(); ++live) {
     Request& request = *live->request;
     if (request.done) continue;
@@ -233,14 +233,15 @@ bool Stepper::publish(RequestQueue& waiting) {
     }
     if (live->error || !live->decoding || live->decoding->done()) {
       request.error = live->error;
-      request.done = any_ended = true;
+      request.done = true;
+      ++ended;
       --request.job->unfinished;
       ++most_live_;
     }
   }
   drop_done();
   if (live_.empty() && waiting.empty()) most_live_ = kMaxLiveRows;
-  return any_ended;
+  return ended;
 }
 
 void Stepper::drop_done() {

@@ -21,8 +21,8 @@ class Stepper {
 
   // These touch what callers see, and need the engines' lock.
   bool admit(RequestQueue& waiting);  // whether it admitted any
-  // Returns whether a request has ended. Those that the step set back return to `waiting`.
-  bool publish(RequestQueue& waiting);
+  // Returns how many requests have ended. Those that the step set back return to `waiting`.
+  int publish(RequestQueue& waiting);
   void drop_done();
   template <class Visit>
   void for_each_request(const Visit& visit) const {

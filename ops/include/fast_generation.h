@@ -114,9 +114,14 @@ typedef struct {
 // the job has advanced. If another thread is running the loop, this one sleeps instead.
 fg_status fg_wait(fg_job* job, int32_t milliseconds, int32_t each_step, fg_progress* progress);
 
+typedef struct {
+  int32_t work_is_left;
+  int64_t inputs_ended;  // in all steps so far, failed ones too
+} fg_activity;
+
 // Runs one step for all of the engine's jobs, or sleeps through another thread's. Returns at once
 // if there is no work. With until_news it goes on, for up to 100 ms, until an input starts or ends.
-fg_status fg_step(fg_engine* engine, int32_t until_news, int32_t* work_is_left);
+fg_status fg_step(fg_engine* engine, int32_t until_news, fg_activity* activity);
 
 // One input's state as JSON, valid until this thread's next call; fails with that input's error.
 // The first `skip` ids and log-probabilities of each hypothesis are left out.

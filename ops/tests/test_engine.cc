@@ -86,8 +86,8 @@ void test_threads_share_an_engine(bool with_encoder, const char* precision) {
     caller = std::thread([&] {
       for (int i; (i = next++) < kJobs;) {
         run_job(shared, i + 1, true);
-        int32_t busy = 0;
-        OK(fg_step(shared, i % 2, &busy));
+        fg_activity activity;
+        OK(fg_step(shared, i % 2, &activity));
         CHECK(run_job(shared, i) == expected[i], "job ", i, " differs among others");
       }
     });

@@ -170,6 +170,7 @@ def test_step_until_news_returns_when_an_input_starts_or_ends():
         while engine.step(until_news=True):
             seen.append(len(job.read(1).hypotheses[0].ids))
         assert job.read(1).done
+    assert engine.inputs_ended == 2
     assert {1, 5} <= set(seen)  # and others, if the machine stalls
 
 

@@ -148,11 +148,11 @@ class Run {
 
   // Hundreds of beams are valid too, and a few steps of them show enough.
   void finish(fg_engine* engine, fg_job* job, int64_t count) {
-    int32_t busy = 1;
+    fg_activity activity{true, 0};
     const char* json = nullptr;
     for (int step = 0, last = dice_.one_in(6) ? dice_.between(0, 2) : kMostSteps;
-         busy && step < last; ++step) {
-      OK(fg_step(engine, false, &busy));
+         activity.work_is_left && step < last; ++step) {
+      OK(fg_step(engine, false, &activity));
       if (!dice_.one_in(4)) continue;
       if (works(fg_read(job, dice_.between(-1, 2), dice_.between(-1, 2), &json))) Json::parse(json);
       if (dice_.one_in(4)) works(fg_cancel(job, dice_.between(-1, 2)));
