@@ -15,7 +15,7 @@ _MOST_TOLD_EACH_STEP = 4
 
 
 class Watch:
-    """Tells a coroutine that its job may have moved on."""
+    """Tells a coroutine that an input has ended, or with `each_step` that tokens may have come."""
 
     def __init__(self, each_step: bool) -> None:
         self.each_step = each_step
@@ -38,6 +38,7 @@ class Driver:
         self._watches: set[Watch] = set()
         self._thread = ThreadPoolExecutor(1, "fast-generation-driver")
         self._asked = False
+        self._ended = engine.inputs_ended
 
     @contextlib.contextmanager
     def watch(self, *, each_step: bool) -> Iterator[Watch]:
@@ -63,11 +64,16 @@ class Driver:
                 for watch in watches:
                     watch.failure = error
                 busy = False
-            for loop in {watch.loop for watch in self._watches.copy()}:
-                with contextlib.suppress(RuntimeError):  # it has closed
-                    loop.call_soon_threadsafe(self._wake, loop)
+            before, self._ended = self._ended, self._engine.inputs_ended
+            self._tell(everyone=not busy or self._ended != before)
 
-    def _wake(self, loop: asyncio.AbstractEventLoop) -> None:
-        for watch in self._watches.copy():
-            if watch.loop is loop:
-                watch.moved.set()
+    def _tell(self, *, everyone: bool) -> None:
+        told = [watch for watch in self._watches.copy() if everyone or watch.each_step]
+        for loop in {watch.loop for watch in told}:
+            with contextlib.suppress(RuntimeError):  # it has closed
+                loop.call_soon_threadsafe(_wake, [watch for watch in told if watch.loop is loop])
+
+
+def _wake(watches: list[Watch]) -> None:
+    for watch in watches:
+        watch.moved.set()

@@ -123,7 +123,8 @@ class Generation:
         """First an empty list, once the engine has accepted the order. Closing it cancels."""
         request = self._request
         grows = request.options["task"] in ("greedy", "sample")
-        each_step = grows and bool(self.order.stream or request.rest.get("stop"))
+        bulky = self.order.logprobs is not None  # read at once, these would hold up the loop
+        each_step = grows and bool(self.order.stream or request.rest.get("stop") or bulky)
         with _refusals(self.order), driver.watch(each_step=each_step) as watch:
             for start in range(0, len(self._rows), self._window_size):
                 rows = self._rows[start : start + self._window_size]
