@@ -15,11 +15,13 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import (
+    contention,
     decoding,
     footprint,
     growth,
     overheads,
     quality,
+    refusals,
     report,
     results,
     server,
@@ -44,6 +46,8 @@ _SECTIONS: dict[str, Callable[[Run], list[Part]]] = {
     "growth": growth.parts,
     "score": _whole(decoding.measure_score),
     "ragged": _whole(decoding.measure_ragged),
+    "contention": _whole(contention.measure),
+    "refusals": _whole(refusals.measure),
     "server": _whole(server.measure),
     "loading": footprint.loading_parts,
     "cache": _whole(footprint.measure_cache),

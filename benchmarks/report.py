@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping
 
-from benchmarks.tables import costs, footprint, quality, server, speed
+from benchmarks.tables import costs, footprint, quality, server, speed, trust
 from benchmarks.tables.markdown import Results
 
 
@@ -26,6 +26,9 @@ _RENDERERS: dict[str, Callable[[Results], str]] = {
     "processors": costs.processors,
     "score": costs.score,
     "ragged": costs.ragged,
+    "contention": trust.contention,
+    "refusals": trust.refusals,
+    "soak": trust.soak,
     "server": server.speed,
     "server-soak": server.soak,
 }
