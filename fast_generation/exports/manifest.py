@@ -44,7 +44,7 @@ _SCHEMA: dict[Any, Any] = {
     "tokenizer": (str, type(None)),
     "defaults": {
         "library": str,
-        "options": dict,
+        "options": {"max_new_tokens": int, "decode_strategy": str},
         "max_total": _OPTIONAL_INT,
         "min_total": _OPTIONAL_INT,
         "missing": dict,

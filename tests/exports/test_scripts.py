@@ -11,7 +11,7 @@ import fast_generation as fg
 from tests.exports.support import WORDS, output_of, python
 from tests.generator.vocabularies import write_lines
 from tests.support import tiny_paddle as tiny
-from tests.wrappers.harness import BEAM, native, sequences
+from tests.wrappers.harness import BEAM, native, pad, sequences
 
 pytestmark = pytest.mark.full
 
@@ -51,9 +51,11 @@ def test_a_trained_transformer_is_exported_and_predicted(tmp_path):
         **tiny.TRANSFORMER_ARGUMENTS | {"num_encoder_layers": 2}, **search
     )
     layer.load(state_dict=state)
-    best = sequences(layer(paddle.to_tensor([[9, 30, 41, tiny.EOS]])))[0][0]
-    expected = [WORDS[token] for token in best if token > tiny.EOS]
-    assert expected and output_of("export/predict.py", folder, "w9 w30 w41").split() == expected
+    rows = tiny.prompts(range(2, 10))
+    slots = sequences(layer(paddle.to_tensor(pad([[*row, tiny.EOS] for row in rows]))))
+    expected = [" ".join(WORDS[token] for token in one[0] if token > tiny.EOS) for one in slots]
+    texts = [" ".join(WORDS[token] for token in row) for row in rows]
+    assert any(expected) and output_of("export/predict.py", folder, *texts).splitlines() == expected
 
     refused = python("export/predict.py", folder, "w9", "--device", "gpu:99")
     assert refused.returncode == 1 and "error: --device is gpu:99" in refused.stderr
