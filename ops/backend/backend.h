@@ -110,6 +110,7 @@ struct AttentionRow {
   int32_t first_run;  // its runs cover positions 0 to keys, in order
   int32_t keys;
   int32_t position;  // for the relative bias
+  int32_t runs = 0;
 };
 
 // Adjacent rows whose first shared_keys positions lie in the same pages, and are read once.
@@ -122,6 +123,7 @@ struct AttentionTables {
   Device<AttentionRow> rows;
   Device<AttentionGroup> groups;
   int group_count = 0;
+  int most_readers = 0;  // the most rows, always adjacent, that have the same first_run
 };
 
 struct Attention {
@@ -146,6 +148,9 @@ class Backend {
   virtual Buffer allocate(size_t bytes) = 0;
   // Makes stored weights readable by the device. The host's copy outlives the result.
   virtual Buffer adopt(const void* weights, size_t bytes) = 0;
+  // Within a pass, an upload goes to memory that no earlier operation of the pass has used, so a
+  // device may do all of them first. Its size is a multiple of 4.
+  virtual void start_pass() {}
   virtual void upload(const void* host, Device<std::byte> to, size_t bytes) = 0;
   virtual void download(const Rows& from, float* host) = 0;
 
@@ -174,6 +179,17 @@ class Backend {
   virtual void store(const Rows& keys_values, const CacheShape& cache, int layer,
                      Device<Slot> slots) = 0;
   virtual void attend(const Attention& attention) = 0;
+
+  // Self-attention for new tokens, whose keys and values follow the queries in each row. `angles`
+  // has no rows where nothing turns. A device may fuse these steps.
+  virtual void attend_to_self(const Attention& attention, const Rows& angles, Device<Slot> slots) {
+    const Rows& queries = attention.queries;
+    const CacheShape& cache = attention.cache;
+    const int keys = cache.heads * cache.head_size;
+    if (angles.count) rotate(angles, cache.head_size, queries.columns(0, queries.width + keys));
+    store(queries.columns(queries.width, 2 * keys), cache, attention.layer, slots);
+    attend(attention);
+  }
 
   // Answers queries[i] from row i of the head's product, for which head.out is only room. A
   // screen is given only if every query has few contenders, and never changes an answer.

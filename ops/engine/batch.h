@@ -18,7 +18,11 @@ struct AttentionPlan {
     return int(runs.size() - track.runs().size());
   }
 
-  void add_row(const AttentionRow& row) {
+  // The row reads the runs that were added last.
+  void add_row(AttentionRow row) {
+    row.runs = int32_t(runs.size()) - row.first_run;
+    readers = !rows.empty() && rows.back().first_run == row.first_run ? readers + 1 : 1;
+    most_readers = std::max(most_readers, readers);
     rows.push_back(row);
     ++groups.back().rows;
   }
@@ -36,6 +40,7 @@ struct AttentionPlan {
   std::vector<Run> runs;
   std::vector<AttentionRow> rows;
   std::vector<AttentionGroup> groups;
+  int readers = 0, most_readers = 0;  // of the last runs, and of any
 };
 
 struct TokenInput {

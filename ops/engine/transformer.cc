@@ -23,7 +23,8 @@ Device<T> Transformer::upload(const std::vector<T>& values) {
 }
 
 AttentionTables Transformer::upload(const AttentionPlan& plan) {
-  return {upload(plan.runs), upload(plan.rows), upload(plan.groups), int(plan.groups.size())};
+  return {upload(plan.runs), upload(plan.rows), upload(plan.groups), int(plan.groups.size()),
+          plan.most_readers};
 }
 
 Rows Transformer::rows(Buffer& buffer, int count, int width) {
@@ -42,6 +43,7 @@ void Transformer::release_memory() {
 }
 
 void Transformer::start_pass(int count) {
+  backend_.start_pass();
   uploads_used_ = 0;
   hidden_ = rows(hidden_buffer_, count, model_.hidden_size);
 }
@@ -115,9 +117,7 @@ void Transformer::run_layers(const Stack& stack, const Batch& batch, bool keep_c
     if (parallel) backend_.multiply(up);
 
     backend_.multiply(reading(layer.attention_norm, layer.qkv, qkv, layer.attention_out));
-    if (stack.rotary_size) backend_.rotate(angles, stack.head_size, qkv.columns(0, width + keys));
-    backend_.store(qkv.columns(width, 2 * keys), cache, self.layer, slots);
-    backend_.attend(self);
+    backend_.attend_to_self(self, angles, slots);
     add(attended, layer.attention_out, layer.attention_norm, crosses ? layer.cross_query : ffn);
 
     if (crosses) {
