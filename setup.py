@@ -1,6 +1,8 @@
 """Builds `ops/` with CMake into `fast_generation/lib`. Everything else is in pyproject.toml."""
 
+import ctypes.util
 import importlib.metadata
+import os
 import shutil
 from pathlib import Path
 
@@ -21,15 +23,35 @@ def paddle_options() -> list[str]:
     ]
 
 
+def cuda_options() -> list[str]:
+    """The CUDA back end is built where it can run, unless FAST_GENERATION_CUDA says otherwise."""
+    wanted = os.environ.get("FAST_GENERATION_CUDA", "")
+    if wanted not in ("", "0", "1"):
+        raise SystemExit(f"FAST_GENERATION_CUDA is {wanted!r}; it must be 1, 0 or unset")
+    nvcc = shutil.which(os.environ.get("CUDACXX", "nvcc")) or shutil.which(
+        "/usr/local/cuda/bin/nvcc"
+    )
+    if wanted == "1" and not nvcc:
+        raise SystemExit(
+            "FAST_GENERATION_CUDA is 1, but nvcc is neither on the PATH nor in CUDACXX"
+        )
+    if wanted == "1" or (not wanted and nvcc and ctypes.util.find_library("cuda")):
+        return ["-DFG_CUDA=ON", f"-DCMAKE_CUDA_COMPILER={nvcc}"]
+    return ["-DFG_CUDA=OFF"]
+
+
 class BuildEngine(build_ext):
     def run(self) -> None:
         folder = "build/cmake"
         package = Path("" if self.inplace else self.build_lib, "fast_generation").resolve()
         # Named each time, because CMake remembers the ninja of a build environment that is gone.
         ninja = ["-GNinja", f"-DCMAKE_MAKE_PROGRAM={shutil.which('ninja') or 'ninja'}"]
-        options = [*ninja, "-DCMAKE_BUILD_TYPE=Release", *paddle_options()]
+        options = [*ninja, "-DCMAKE_BUILD_TYPE=Release", *paddle_options(), *cuda_options()]
         self.spawn(["cmake", "-S", "ops", "-B", folder, *options])
         self.spawn(["cmake", "--build", folder])
+        (package / "lib" / "libfast_generation_cuda.so").unlink(
+            missing_ok=True
+        )  # an earlier build's
         self.spawn(["cmake", "--install", folder, "--prefix", str(package)])
 
 

@@ -4,6 +4,7 @@ project(fast_generation CXX)
 option(FG_TESTS "Build the C++ tests" OFF)
 option(FG_WERROR "Treat warnings as errors" OFF)
 option(FG_SIMDE "Compile the vector kernels over SIMDe, so that any processor runs them" OFF)
+set(FG_CUDA OFF CACHE STRING "ON builds the CUDA back end with nvcc; emulated, for tests")
 set(FG_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
 set(FG_PADDLE_DIR "" CACHE PATH "The paddle package to build the op for; none if empty")
 set(FG_PADDLE_VERSION "" CACHE STRING "That package's version")
@@ -20,7 +21,8 @@ find_package(Threads REQUIRED)
 
 # The compiler may not fuse a multiply and an add by itself: it would do so in one code path and
 # not in another, and a token's result would depend on its neighbours.
-add_compile_options(-ffp-contract=off -fno-math-errno -Wall -Wextra $<$<BOOL:${FG_WERROR}>:-Werror>)
+set(flags -ffp-contract=off -fno-math-errno -Wall -Wextra $<$<BOOL:${FG_WERROR}>:-Werror>)
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${flags}>")
 if(FG_SANITIZE)
   add_compile_options(-fsanitize=${FG_SANITIZE} -fno-sanitize-recover=all -g1 -O1)
   add_link_options(-fsanitize=${FG_SANITIZE})
@@ -75,6 +77,10 @@ if(FG_PADDLE_DIR)
   target_link_libraries(paddle_op PRIVATE fast_generation ${CMAKE_DL_LIBS}
     -L${FG_PADDLE_DIR}/base -Wl,--no-as-needed -l:libpaddle.so -Wl,-z,now)
   install(TARGETS paddle_op LIBRARY DESTINATION lib)
+endif()
+
+if(FG_CUDA)
+  include(cuda/cuda.cmake)
 endif()
 
 if(FG_TESTS)

@@ -20,9 +20,9 @@ std::string cuda_library() {
   const std::string engine = self.dli_fname;
   const std::string path = engine.substr(0, engine.rfind('/') + 1) + "libfast_generation_cuda.so";
   if (access(path.c_str(), F_OK) != 0) {
-    throw Error(FG_FAILED,
-                "this build of fast_generation has no CUDA back end; install it again with "
-                "FAST_GENERATION_CUDA=1 and nvcc on the PATH, or use the CPU");
+    refuse(
+        "this build of fast_generation has no CUDA back end; install it again with "
+        "FAST_GENERATION_CUDA=1 and nvcc on the PATH, or use the CPU");
   }
   return path;
 }

@@ -1,0 +1,127 @@
+// What comes before and after the sums of a product, whoever computes those.
+#pragma once
+
+#include "cuda/kernels/formats.cuh"
+
+namespace fg::cuda {
+
+// A row behind a norm. A team of warps opens it together, and every thread of the block must.
+template <int TeamWarps>
+class NormedRow {
+ public:
+  static constexpr int kTeam = TeamWarps * kWarp;
+
+  FG_DEVICE NormedRow(const NormView& norm, const float* row, int width, float* scratch)
+      : norm_(norm), row_(row) {
+    if (!norm.weight) return;
+    float sum = 0, squares = 0;
+    if (norm.subtract_mean) {
+      for (int i = thread_index() % kTeam; i < width; i += kTeam) sum += row[i];
+      mean_ = reduce<TeamWarps>(sum, Sum(), scratch) / float(width);
+    }
+    for (int i = thread_index() % kTeam; i < width; i += kTeam) {
+      squares = fmaf(row[i] - mean_, row[i] - mean_, squares);
+    }
+    scale_ = 1 / sqrtf(reduce<TeamWarps>(squares, Sum(), scratch) / float(width) + norm.epsilon);
+  }
+
+  FG_DEVICE float operator[](int i) const {
+    if (!norm_.weight) return row_[i];
+    return fmaf((row_[i] - mean_) * scale_, norm_.weight[i], norm_.bias ? norm_.bias[i] : 0.f);
+  }
+
+ private:
+  const NormView& norm_;
+  const float* row_;
+  float mean_ = 0, scale_ = 1;
+};
+
+// A row of a product's input, as the matrix's panels expect it.
+template <int TeamWarps>
+class InputRow {
+ public:
+  FG_DEVICE InputRow(const ProductView& product, int index, RowTerms& terms, float* scratch)
+      : product_(product),
+        row_(product.norm, row_of(product.in, index), product.matrix.inputs, scratch) {
+    const MatrixView& matrix = product.matrix;
+    if (!matrix.mean) return;
+    const int member = thread_index() % (TeamWarps * kWarp);
+    float sum = 0;
+    for (int i = member; i < matrix.inputs; i += TeamWarps * kWarp) {
+      sum = fmaf(at(i), matrix.mean[i], sum);
+    }
+    sum = reduce<TeamWarps>(sum, Sum(), scratch);
+    if (member == 0) terms.times_mean = sum;
+    if (member < kExactInputs) {
+      const int input = exact_input(matrix, member);
+      terms.exact[member] = is_exact(input, member) ? 0 : at(input);
+    }
+  }
+
+  // Inputs first + lane and first + lane + 32. A whole warp must call it.
+  FG_DEVICE float2 block(int first) const {
+    const float2 pair{for_panels(first + lane_index()), for_panels(first + kWarp + lane_index())};
+    return product_.matrix.input_scales ? hadamard(pair) : pair;
+  }
+
+ private:
+  FG_DEVICE float at(int i) const {
+    return i < product_.matrix.inputs ? row_[i] * product_.scale : 0;
+  }
+
+  FG_DEVICE bool is_exact(int input, int among) const {
+    bool found = false;
+    for (int e = 0; e < among; ++e) found |= exact_input(product_.matrix, e) == input;
+    return found;
+  }
+
+  FG_DEVICE float for_panels(int i) const {
+    const MatrixView& matrix = product_.matrix;
+    if (matrix.mean && is_exact(i, kExactInputs)) return 0;
+    return matrix.input_scales ? at(i) * matrix.input_scales[i] : at(i);
+  }
+
+  const ProductView& product_;
+  NormedRow<TeamWarps> row_;
+};
+
+FG_DEVICE float activate(Activation activation, float x) {
+  constexpr float kTwiceRoot = 1.5957691216f;  // tanh(u) = 2 sigmoid(2u) - 1; sqrt(2 / pi)
+  switch (activation) {
+    case Activation::kRelu:
+      return x < 0 ? 0 : x;
+    case Activation::kGelu:
+      return 0.5f * x * erfcf(x * -0.70710678f);
+    case Activation::kGeluTanh:
+      return x / (1 + expf(-kTwiceRoot * x * fmaf(0.044715f * x, x, 1.f)));
+    case Activation::kSilu:
+      return x / (1 + expf(-x));
+    default:
+      return x;
+  }
+}
+
+// Writes out[row][output]. sum_of(part, column) gives the panels' sum; part 1 is a gate's second.
+template <class SumOf>
+FG_DEVICE void finish(const ProductView& product, const RowTerms& terms, int row, int output,
+                      const SumOf& sum_of) {
+  const MatrixView& matrix = product.matrix;
+  const auto value_of = [&](int part, int column) {
+    float value = sum_of(part, column);
+    if (matrix.column_scales) value *= matrix.column_scales[column];
+    if (matrix.mean) {
+      value += terms.times_mean;
+      FG_UNROLL for (int e = 0; e < kExactInputs; ++e) {
+        value = fmaf(terms.exact[e], exact_weight(matrix, e, column), value);
+      }
+    }
+    return product.bias ? value + product.bias[column] : value;
+  };
+  const int column = product.gated ? output + output / kPanel * kPanel : output;
+  float result = activate(product.activation, value_of(0, column));
+  if (product.gated) result *= value_of(1, column + kPanel);
+  float& out = row_of(product.out, row)[output];
+  out = product.add_to_out ? out + result : result;
+}
+
+}  // namespace fg::cuda

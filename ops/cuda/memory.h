@@ -1,0 +1,68 @@
+// Memory on a GPU, and host memory that the GPU can reach.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "backend/backend.h"
+
+namespace fg::cuda {
+
+// Straight from the driver, which is slow.
+Buffer allocate_on_gpu(int gpu, size_t bytes);
+
+// Kernels read and write it in place, over the bus.
+class Pinned {
+ public:
+  explicit Pinned(int gpu) : gpu_(gpu) {}
+
+  // Room for this many bytes. What it held is lost if it has to grow.
+  std::byte* reserve(size_t bytes);
+
+ private:
+  int gpu_;
+  Buffer buffer_;
+};
+
+// Keeps freed blocks, so that a running engine does not call the driver.
+class Pool : public std::enable_shared_from_this<Pool> {
+ public:
+  explicit Pool(int gpu) : gpu_(gpu) {}
+
+  Buffer allocate(size_t bytes);
+
+  // Queued operations may still name a block that is freed between these two calls, so it is not
+  // handed out until the second.
+  void hold_freed();
+  void release_held();
+
+  // Returns unused memory to the driver.
+  void trim();
+  int64_t idle_bytes() const;
+
+ private:
+  struct Block {
+    std::shared_ptr<void> slab;
+    std::byte* address;
+    size_t size;
+  };
+  struct Shelf {
+    // By address, so that the same calls get the same blocks, and their graphs fit again.
+    std::map<std::byte*, std::shared_ptr<void>> idle;
+    size_t in_use = 0;
+  };
+
+  void restock(Shelf& shelf, size_t size);
+  void shelve(Block block);
+
+  const int gpu_;
+  mutable std::mutex mutex_;
+  std::map<size_t, Shelf> shelves_;
+  std::vector<Block> held_;
+  bool holding_ = false;
+  int64_t idle_bytes_ = 0;
+};
+
+}  // namespace fg::cuda

@@ -1,0 +1,199 @@
+// What each kernel is given. Equal bytes mean that a graph can be replayed, so none has padding.
+#pragma once
+
+#include "backend/backend.h"
+
+namespace fg::cuda {
+
+// What a product keeps of a row besides its values; see MatrixLayout::centred.
+struct RowTerms {
+  float times_mean, exact[kExactInputs];
+  float unit;  // of the row that cuBLAS gets
+};
+
+// Words that the GPU fetches from pinned memory.
+struct Parcel {
+  uint32_t* to;
+  uint32_t first, words;
+};
+
+// A Query without its vectors, which lie in one array of edits.
+struct Ask {
+  struct Span {
+    int32_t first, size;
+  };
+
+  uint64_t random_key;
+  Span masked, banned, penalised;  // the first two hold pairs
+  Query::Mode mode;
+  int32_t count, target, top_k, first_candidate;
+  float penalty, log_prob_temperature, temperature, top_p;
+  int32_t edits_after_softmax, want_log_probs, top_p_of_whole_mass;
+};
+
+#ifndef __CUDACC__
+#pragma GCC diagnostic push
+#pragma GCC diagnostic error "-Wpadded"
+#endif
+
+struct Grid {
+  uint32_t x, y, threads, shared_bytes;
+};
+
+struct Delivery {
+  static constexpr int kBlocks = 32;
+  const Parcel* parcels;  // followed by kBlocks empty ones
+};
+
+// Sections that a matrix lacks are null.
+struct MatrixView {
+  const std::byte* panels;
+  const float *column_scales, *input_scales, *mean, *exact_weights;
+  const uint32_t* exact_inputs;
+  int64_t panel_bytes;
+  int32_t inputs, outputs, depth;
+  Precision precision;
+};
+
+struct NormView {
+  const float *weight, *bias;
+  float epsilon;
+  int32_t subtract_mean;
+};
+
+struct ProductView {
+  Rows in, out;
+  MatrixView matrix;
+  NormView norm;
+  const float* bias;
+  float scale;
+  Activation activation;
+  int32_t gated, add_to_out;
+};
+
+// sums[count][columns] = rows[count][depth] @ weights[depth][columns]
+struct Gemm {
+  enum Arithmetic : int32_t { kFloat32, kTf32, kFloat16 };
+  void *rows, *weights;
+  float* sums;
+  int32_t count, columns, depth;
+  Arithmetic arithmetic;
+};
+
+// The share of a product that starts at one column of its matrix.
+struct WideStrip {
+  ProductView product;
+  Gemm gemm;
+  RowTerms* terms;
+  int64_t first_column;
+};
+
+struct Embedding {
+  MatrixView table;
+  Rows out;
+  const int32_t* ids;
+  double scale;
+};
+
+struct Gathering {
+  Rows from, out;
+  const int32_t* indices;
+  int64_t add;
+};
+
+struct Normalising {
+  NormView norm;
+  Rows rows;
+};
+
+struct Angles {
+  Rows out;
+  const float* frequencies;
+  const int32_t* positions;
+};
+
+struct Rotation {
+  Rows angles, heads;
+  int64_t head_size;
+};
+
+// One layer of the cache. A head's keys are [channel / 4][lane][4], so that neighbouring threads
+// read neighbouring keys, and its values [lane][channel].
+struct CacheView {
+  int64_t offset;  // in floats from a page's start
+  int32_t heads, head_size, padded_head, head_floats;
+};
+
+struct Storing {
+  Rows keys_values;
+  CacheView cache;
+  const Slot* slots;
+};
+
+struct Attending {
+  Rows queries, out;
+  Rows angles;    // no rows: nothing turns
+  Storing fresh;  // no slots: the keys are stored already
+  const Run* runs;
+  const AttentionRow* rows;
+  const float* relative_bias;
+  int32_t relative_distance, queries_per_key;
+  float scale;
+  int32_t tiled;  // whether another launch takes the rows that fill a tile
+};
+
+struct Selecting {
+  static constexpr int kNotFinite = -1;
+  static constexpr int kWorkBytesPerToken = 12;
+  Rows logits;
+  const Ask* asks;
+  const int32_t* edits;
+  std::byte* work;  // per row, kWorkBytesPerToken for each of the padded vocabulary
+  int32_t* counts;  // per row, its candidates or kNotFinite
+  Candidate* candidates;
+};
+
+#ifndef __CUDACC__
+#pragma GCC diagnostic pop
+#endif
+
+inline MatrixView view_of(const Matrix& matrix) {
+  const MatrixLayout& layout = matrix.layout;
+  const auto section = [&](bool present, int64_t offset) {
+    return present ? reinterpret_cast<const float*>(matrix.data.address + offset) : nullptr;
+  };
+  return {matrix.data.address,
+          section(layout.precision == Precision::kInt8, layout.column_scales),
+          section(is_integer(layout.precision), layout.input_scales),
+          section(layout.centred, layout.mean),
+          section(layout.centred, layout.exact_weights),
+          reinterpret_cast<const uint32_t*>(section(layout.centred, layout.exact_inputs)),
+          layout.panel_bytes,
+          layout.inputs,
+          layout.outputs,
+          layout.depth,
+          layout.precision};
+}
+
+inline NormView view_of(const Norm& norm) {
+  return {norm.weight.address, norm.bias.address, norm.epsilon, norm.subtract_mean};
+}
+
+inline ProductView view_of(const Product& product) {
+  return {product.in,
+          product.out,
+          view_of(product.linear.matrix),
+          view_of(product.norm),
+          product.linear.bias.address,
+          product.scale,
+          product.activation,
+          product.gated,
+          product.add_to_out};
+}
+
+inline CacheView view_of(const CacheShape& cache, int layer) {
+  return {int64_t(layer) * cache.heads * cache.head_floats(), cache.heads, cache.head_size,
+          int32_t(cache.padded_head()), int32_t(cache.head_floats())};
+}
+
+}  // namespace fg::cuda

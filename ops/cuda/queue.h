@@ -1,0 +1,92 @@
+// Writes a pass down, and then runs it in one go. A pass that has been seen before, launch for
+// launch, is replayed as a CUDA graph; what differs between steps arrives through uploads.
+#pragma once
+
+#include <cstring>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "cuda/blas.h"
+#include "cuda/memory.h"
+
+namespace fg::cuda {
+
+class Queue {
+ public:
+  // Without a stream, it runs on one of its own.
+  Queue(int gpu, cudaStream_t stream, Pool& pool);
+
+  template <class Parameters>
+  void launch(void (*kernel)(Parameters), const Grid& grid, const Parameters& parameters) {
+    static_assert(sizeof(Launch<Parameters>) == sizeof kernel + sizeof grid + sizeof parameters);
+    if (grid.x > 0 && grid.y > 0) record(Launch<Parameters>{kernel, grid, parameters});
+  }
+  void multiply(const Gemm& gemm) { record(Multiplication{gemm}); }
+
+  // Uploads go ahead of everything that has not run yet.
+  void upload(const void* host, std::byte* to, size_t bytes);
+
+  // Runs what is written down, and waits for it.
+  void run();
+
+  // Copies rows between the host and the GPU at once, after run().
+  void copy(void* to, const void* from, size_t bytes, size_t rows = 1, size_t from_stride = 0);
+
+ private:
+  template <class Parameters>
+  struct Launch {
+    void issue(cudaStream_t stream, Blas&) {
+      void* arguments[] = {&parameters};
+      check(cudaLaunchKernel(kernel, dim3(grid.x, grid.y), dim3(grid.threads), arguments,
+                             grid.shared_bytes, stream));
+    }
+    void (*kernel)(Parameters);
+    Grid grid;
+    Parameters parameters;
+  };
+  struct Multiplication {
+    void issue(cudaStream_t stream, Blas& blas) { blas.multiply(gemm, stream); }
+    Gemm gemm;
+  };
+  struct Replay {
+    std::shared_ptr<CUgraphExec_st> graph;  // null until the pass comes a second time
+    int64_t last_use;
+  };
+
+  // Issues the command at these bytes, and returns its size.
+  using Issue = size_t (*)(const char*, cudaStream_t, Blas&);
+
+  template <class Command>
+  void record(const Command& command) {
+    const Issue issue = [](const char* bytes, cudaStream_t stream, Blas& blas) {
+      Command copy;
+      std::memcpy(static_cast<void*>(&copy), bytes, sizeof copy);
+      copy.issue(stream, blas);
+      return sizeof copy;
+    };
+    if (tape_.empty()) pool_.hold_freed();
+    tape_.reserve(tape_.size() + sizeof issue + sizeof command);  // both or neither
+    tape_.append(reinterpret_cast<const char*>(&issue), sizeof issue);
+    tape_.append(reinterpret_cast<const char*>(&command), sizeof command);
+  }
+
+  void post_uploads();
+  void issue_all(cudaStream_t stream);
+  std::shared_ptr<CUgraphExec_st> capture();
+  void start();
+
+  const int gpu_;
+  Pool& pool_;
+  std::shared_ptr<CUstream_st> own_stream_;  // captures use it, since others may use the caller's
+  cudaStream_t stream_;
+  Blas blas_;
+  Pinned mailbox_;
+  std::vector<Parcel> parcels_;
+  std::vector<uint32_t> words_;
+  std::string tape_;
+  std::unordered_map<std::string, Replay> replays_;  // by tape
+  int64_t runs_ = 0;
+};
+
+}  // namespace fg::cuda
