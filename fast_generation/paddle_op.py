@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import fcntl
 import functools
 import hashlib
@@ -13,7 +14,7 @@ import subprocess
 import uuid
 import weakref
 import zlib  # noqa: F401  Paddle 2.6 exports its own zlib, and crashes unless Python's came first.
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,6 +27,7 @@ from paddle.base.layer_helper import LayerHelper
 from paddle.utils.cpp_extension import load_op_meta_info_and_register_op
 
 from fast_generation import _library
+from fast_generation.devices import choose_device, usable_gpus
 from fast_generation.engine import check_draft, thread_count
 from fast_generation.spec import PackedModel
 
@@ -54,6 +56,8 @@ def load_op() -> Path:
     Call it before `paddle.jit.load` or `create_predictor` reads a graph that holds the op.
     """
     _library.load()  # first, so that the op's reference to it resolves
+    if paddle.is_compiled_with_cuda():
+        usable_gpus()  # which also finds cuBLAS, for a graph that comes to run on one
     library = _library.DIRECTORY / f"paddle_op-{paddle.__version__}.so"
     # Paddle has no stable ABI, and its development builds all call themselves 0.0.0.
     if not library.exists() or paddle.__version__ == "0.0.0":
@@ -121,10 +125,12 @@ def as_tensor(name: str, value: object) -> Tensor:
     return paddle.to_tensor(array)
 
 
-def draw_seed() -> Tensor:
-    """A seed that follows `paddle.seed`. In a graph it is drawn anew on each run."""
+def draw_seed(source: Tensor) -> Tensor:
+    """A seed that follows `paddle.seed`. In a graph it is drawn anew for each `source`."""
+    # Paddle 2's predictor folds a draw into a constant unless it depends on an input.
+    shape = [2] if paddle.in_dynamic_mode() else paddle.shape(source)[:1] * 0 + 2
     # Row i uses seed + i. Two draws make it unlikely that any rows of two calls share a seed.
-    halves = paddle.randint(0, 2**31 - 1, [2], dtype="int64")
+    halves = paddle.randint(0, 2**31 - 1, shape, dtype="int64")
     return halves[:1] * 2**31 + halves[1:]
 
 
@@ -142,6 +148,13 @@ def untraced(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+def gpu_of(layer: paddle.nn.Layer) -> int | None:
+    """The GPU that a layer's packed weights belong on: its own, if the engine can use it."""
+    places = (parameter.place for parameter in layer.parameters() if parameter._is_initialized())
+    place = next(places, None)
+    return place.gpu_device_id() if place and place.is_gpu_place() and usable_gpus() else None
+
+
 class _Snapshot(NamedTuple):
     weights: list[Tensor]
     spec_json: str
@@ -149,30 +162,39 @@ class _Snapshot(NamedTuple):
 
 
 class FusedModel(paddle.nn.Layer):
-    """A packed model as Paddle tensors. They share its memory, so the weights exist once.
+    """A packed model as Paddle tensors. On the CPU they share its memory, so it exists once.
 
     Keep it as a sublayer: `paddle.jit.save` then finds the weights, and `state_dict` skips them.
     """
 
     def __init__(
-        self, packed: PackedModel, threads: int | None = None, draft: str | None = "auto"
+        self,
+        packed: PackedModel,
+        threads: int | None = None,
+        draft: str | None = "auto",
+        gpu: int | None = None,
     ) -> None:
         super().__init__()
         self.draft = check_draft(draft, packed.precision)
         self._threads = thread_count(threads)
         load_op()
         self._snapshot = _Snapshot([], "", "")
-        self.replace(packed)
+        self.replace(packed, gpu)
 
-    def replace(self, packed: PackedModel) -> None:
+    def replace(self, packed: PackedModel, gpu: int | None = None) -> None:
         """Switches to other weights. Running calls finish on the old ones."""
         weights = [
             paddle.Tensor(value=buffer, place=paddle.CPUPlace(), zero_copy=True, persistable=True)
             for buffer in packed.buffers
         ]
+        owner: object = packed.buffers[0]
+        if gpu is not None:
+            choose_device(f"cuda:{gpu}", self.draft)
+            weights = [weight._copy_to(paddle.CUDAPlace(gpu), True) for weight in weights]
+            owner = weights[0]
         # A traced graph keeps its snapshot's name, and later weights may come to the same address.
-        first = packed.buffers[0]
-        weakref.finalize(first, _library.load().fg_engine_forget, first.ctypes.data).atexit = False
+        forget = _library.load().fg_engine_forget
+        weakref.finalize(owner, forget, weights[0].data_ptr()).atexit = False
         snapshot = _Snapshot(weights, packed.spec_json(), uuid.uuid4().hex)
         if snapshot.spec_json != self._snapshot.spec_json:
             self._buffers.clear()
@@ -206,10 +228,16 @@ class FusedModel(paddle.nn.Layer):
             given = map(_keep_if_empty, tensors.values())
             ids, scores = run(_OP, snapshot.weights, *given, *attributes.values())
             return ids, scores
-        lift = _convert_into_variable if in_to_static_mode() else _declare
-        weights = [lift(buffer) for buffer in self._buffers.values()]
+        _check_attributes(attributes)
+        buffers = self._buffers.values()
+        weights = (
+            [*map(_convert_into_variable, buffers)] if in_to_static_mode() else _declare(buffers)
+        )
         tensors = {name: _convert_into_variable(tensor) for name, tensor in tensors.items()}
         return _append_op(weights, tensors, attributes)
+
+    def _apply(self, *_: object, **__: object) -> None:
+        """Keeps `Layer.to` from casting the packed bytes as if they were numbers."""
 
     def fill_scope(self, place: object) -> None:
         """Gives the weights to a program of `paddle.enable_static`, through the global scope."""
@@ -226,10 +254,26 @@ def _keep_if_empty(tensor: Tensor) -> Tensor:
     return paddle.Tensor(value=empty, place=paddle.CPUPlace(), zero_copy=True)
 
 
-def _declare(buffer: Tensor) -> Tensor:
-    """A parameter of the current static program. `fill_scope` gives it its value."""
-    attribute = paddle.ParamAttr(buffer.name, paddle.nn.initializer.Constant(0), trainable=False)
-    return paddle.static.create_parameter(buffer.shape, "uint8", attr=attribute)
+def _check_attributes(attributes: Mapping[str, Any]) -> None:
+    """Paddle 3 ends the process if the op refuses them while a graph is built."""
+    ranks = (ctypes.byref(ctypes.c_int32()) for _ in range(2))
+    texts = (attributes[name].encode() for name in ("options", "layout"))
+    _library.call("fg_batch_ranks", *texts, *ranks)
+
+
+def _declare(buffers: Iterable[Tensor]) -> list[Tensor]:
+    """Parameters of the current static program. `fill_scope` gives them their values."""
+    # Paddle 3 would take a second declaration, and save a model that it cannot load.
+    block = paddle.static.default_main_program().global_block()
+    declared = {parameter.name: parameter for parameter in block.all_parameters()}
+
+    def declare(buffer: Tensor) -> Tensor:
+        if buffer.name in declared:
+            return declared[buffer.name]
+        attr = paddle.ParamAttr(buffer.name, paddle.nn.initializer.Constant(0), trainable=False)
+        return paddle.static.create_parameter(buffer.shape, "uint8", attr=attr)
+
+    return list(map(declare, buffers))
 
 
 def _append_op(

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
-import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +9,6 @@ from typing import Any
 
 import paddle
 
-from fast_generation import _library
 from fast_generation.exports.manifest import PADDLE_2_GRAPH, PADDLE_3_GRAPH
 from fast_generation.paddle_op import FusedModel, Tensor
 from fast_generation.spec import Spec
@@ -57,7 +54,6 @@ def trace(
         padless = layout.get("pad_token_id") in (None, *options.get("eos_token_id", ()))
         if padless and not {"seq_len", "attention_mask"} & set(names):
             layout["pad_token_id"] = _NO_PAD
-        _check_attributes(options, layout)
         seen.update(options=options, layout=layout)
         return options, layout
 
@@ -75,14 +71,6 @@ def trace(
             hook.remove()
     outputs = {"ids": result[0] if isinstance(result, tuple) else result, "scores": seen["scores"]}
     return Graph(program, inputs, outputs, seen["options"], seen["layout"])
-
-
-def _check_attributes(options: Mapping[str, Any], layout: Mapping[str, Any]) -> None:
-    """Paddle 3 ends the process if the op refuses them while a graph is built."""
-    ranks = (ctypes.byref(ctypes.c_int32()) for _ in range(2))
-    _library.call(
-        "fg_batch_ranks", *(json.dumps(one).encode() for one in (options, layout)), *ranks
-    )
 
 
 def save_graph(graph: Graph, folder: Path) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 import paddle
 
 from fast_generation import engine
-from fast_generation.paddle_op import FusedModel
+from fast_generation.paddle_op import FusedModel, gpu_of
 from fast_generation.spec import PackedModel
 
 Layer = Any
@@ -39,7 +39,7 @@ class LiveWeights:
             return fused
         fingerprint = _fingerprint(layer)
         if fused is None or fingerprint != packed_from:
-            fused = FusedModel(self.pack(layer, precision), self.threads, self.draft)
+            fused = FusedModel(self.pack(layer, precision), self.threads, self.draft, gpu_of(layer))
             self._packed = fused, fingerprint
         return fused
 
@@ -57,7 +57,7 @@ def _fingerprint(layer: Layer) -> object:
         host = tensor.cpu().contiguous()  # `distinct` keeps it alive, if it is a copy
         span = host.data_ptr(), host._numel() * host.element_size()
         index, _ = distinct.setdefault(span, (len(distinct), host))
-        layout.append((name, tensor.shape, tensor.dtype, index))
+        layout.append((name, tensor.shape, tensor.dtype, str(tensor.place), index))
     return layout, engine.checksum(list(distinct))
 
 

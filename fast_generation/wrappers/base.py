@@ -12,10 +12,11 @@ import paddle
 
 from fast_generation import _kinds as kinds
 from fast_generation.checkpoints import open_checkpoint
+from fast_generation.devices import choose_device
 from fast_generation.engine import check_draft, thread_count
 from fast_generation.models import pack
 from fast_generation.packing import check_precision
-from fast_generation.paddle_op import FusedModel, untraced
+from fast_generation.paddle_op import FusedModel, gpu_of, untraced
 from fast_generation.spec import PackedModel
 from fast_generation.wrappers.call import DefaultLength, Request, run
 
@@ -103,15 +104,17 @@ class Wrapper(paddle.nn.Layer):
         with paddle.base.dygraph.guard():
             self._precision = choose_precision(precision, use_fp16_decoding, source)
             check_draft(draft, self._precision)  # likewise
-            self._fused = FusedModel(self._pack(source, take_weights), threads, draft)
+            gpu = gpu_of(source)
+            choose_device("cpu" if gpu is None else f"cuda:{gpu}", draft)  # likewise
+            self._fused = FusedModel(self._pack(source, take_weights), threads, draft, gpu)
 
     def refresh(self) -> None:
-        """Takes a new snapshot, after the model's weights or config have changed."""
+        """Takes a new snapshot, after the model's weights, config or device have changed."""
         if self._took_weights:
             raise ValueError(
                 "refresh() needs the model's weights, and take_weights=True freed them"
             )
-        self._fused.replace(self._pack(self._source()))
+        self._fused.replace(self._pack(self._source()), gpu_of(self._model))
 
     def _source(self) -> paddle.nn.Layer:
         if not paddle.in_dynamic_mode():

@@ -87,7 +87,8 @@ def prepare(
     if "seed" in rest:
         inputs["seed"] = _seeds(rest["seed"])
     elif engine["task"] == "sample" or engine.get("beam_rule") == "glm":
-        inputs["seed"] = draw_seed()
+        ids = inputs["input_ids"]
+        inputs["seed"] = draw_seed(inputs["encoder_output"] if ids is None else ids)
     if isinstance(prefix := rest.get("prefix"), (*TENSOR_TYPES, np.ndarray)) and prefix.ndim != 1:
         inputs["prefix"] = prefix
         layout["prefix_pad_token_id"] = layout.get("pad_token_id")
@@ -107,6 +108,8 @@ def _take_inputs(keywords: dict[str, Any]) -> dict[str, Tensor]:
     for name in ("attention_mask", "encoder_output"):  # they come in the model's own dtype
         if inputs[name] is not None and inputs[name].dtype in _HALVES:
             inputs[name] = inputs[name].astype("float32")
+        if inputs[name] is not None:
+            inputs[name] = inputs[name].detach()  # or a graph asks for the op's gradient
     return inputs
 
 
@@ -162,7 +165,9 @@ def _seeds(seed: Any) -> Tensor:
         return seed
     seeds = seed if isinstance(kinds.plain(seed), list) else [seed]
     wrapped = [kinds.INTEGER.check("seed", one) % 2**64 for one in seeds]
-    return as_tensor("seed", np.array(wrapped, np.uint64).view(np.int64))
+    # In halves, because Paddle 3 passes a graph's constants through float64.
+    high, low = np.divmod(np.array(wrapped, np.uint64).view(np.int64), 2**32)
+    return as_tensor("seed", high) * 2**32 + as_tensor("seed", low)
 
 
 def _padded(prefix: Any) -> Tensor:

@@ -10,7 +10,7 @@ from typing import Any
 import paddle
 from paddlenlp import transformers
 
-from fast_generation.paddle_op import Tensor
+from fast_generation.paddle_op import Tensor, gpu_of
 from fast_generation.wrappers.base import Wrapper
 from fast_generation.wrappers.call import Request
 from fast_generation.wrappers.state import load_state
@@ -48,7 +48,7 @@ class _GPT(_DecoderOnly):
         with paddle.base.dygraph.guard():
             model = self._blank_model()
             load_state(model, state_to_load, "state_to_load")
-            self._fused.replace(self._pack(model))
+            self._fused.replace(self._pack(model), gpu_of(model))
             self._fused.fill_scope(place)
 
     def save_resources(self, tokenizer: Any, path: str | Path) -> None:

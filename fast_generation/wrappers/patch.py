@@ -20,7 +20,6 @@ from paddlenlp.taskflow.text_summarization import TextSummarizationTask
 import fast_generation
 from fast_generation.engine import check_draft
 from fast_generation.packing import check_precision
-from fast_generation.paddle_op import load_op
 from fast_generation.wrappers.accelerate import PatchSettings, generate, override, wants_fast
 
 _OPS = "paddlenlp.ops"
@@ -79,7 +78,7 @@ def _module(name: str) -> ModuleType:
 def _load_extension(native: Callable[..., Any] | None, name: str, *args: Any, **kwargs: Any) -> Any:
     """`ext_utils.load`. Its other arguments steer a build, and the op needs none."""
     if name in _EXTENSIONS:
-        return load_op()
+        return fast_generation.load_op()
     if native is None:
         raise ValueError(f"name is {name!r}; it must be one of {list(_EXTENSIONS)}")
     return native(name, *args, **kwargs)

@@ -15,7 +15,7 @@ from paddlenlp.transformers import TransformerModel
 from fast_generation import options
 from fast_generation.checkpoints import open_checkpoint, read_pdparams
 from fast_generation.models import pack
-from fast_generation.paddle_op import FusedModel, Tensor, untraced
+from fast_generation.paddle_op import FusedModel, Tensor, gpu_of, untraced
 from fast_generation.spec import PackedModel
 from fast_generation.wrappers.base import choose_precision, ignore_library
 from fast_generation.wrappers.call import DefaultLength, Request, run
@@ -124,7 +124,7 @@ class FasterTransformer(TransformerModel):
                 # `load` zeroes the target's start token, which the source must keep.
                 owner.trg_word_embedding = copy.deepcopy(owner.src_word_embedding)
             self._precision = choose_precision(precision, use_fp16_decoding, owner)
-            self._fused = FusedModel(self._pack(), threads, draft)
+            self._fused = FusedModel(self._pack(), threads, draft, gpu_of(owner))
 
     def forward(self, src_word: Tensor, trg_word: Tensor | None = None, **keywords: Any) -> Any:
         """Ids [time, batch], [time, batch, beams] (v1) or [time, batch, 2 * beams] (v2, v3).
@@ -174,7 +174,7 @@ class FasterTransformer(TransformerModel):
 
     def refresh(self) -> None:
         """Repacks the parameters, after they were changed other than by loading."""
-        self._fused.replace(self._pack())
+        self._fused.replace(self._pack(), gpu_of(self._owner()))
 
     def _owner(self) -> TransformerModel:
         return self if self._twin is None else self._twin

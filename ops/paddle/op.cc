@@ -19,6 +19,10 @@
 #include "paddle/phi/core/enforce.h"
 #endif
 
+// Tensor::stream(), which only Paddle's GPU builds have, and declare only beside CUDA's headers.
+extern "C" __attribute__((weak, visibility("default"))) void* stream_of(const paddle::Tensor*) asm(
+    "_ZNK6paddle6Tensor6streamEv");
+
 namespace {
 
 using MaybeTensor = paddle::optional<paddle::Tensor>;
@@ -73,26 +77,27 @@ bool interrupted() {
   return raised;
 }
 
-void require_host(const paddle::Tensor& tensor) {
-  if (tensor.numel() > 0 && !tensor.is_cpu()) {
-    throw std::runtime_error(
-        "this build of fast_generation runs on the CPU only; call paddle.set_device('cpu') before "
-        "making the model and its inputs");
-  }
+// Ids and results are small, and the engine takes them on the host. The copy waits for Paddle's
+// stream.
+paddle::Tensor moved(const paddle::Tensor& tensor, const paddle::Place& place) {
+  return tensor.numel() == 0 || tensor.place() == place ? tensor : tensor.copy_to(place, true);
 }
 
 // Views of Paddle's tensors, and the owner of what the views point to.
 class Views {
  public:
-  fg_tensor operator()(const MaybeTensor& tensor) {
-    if (!tensor || !tensor->defined()) return {};
-    require_host(*tensor);
+  fg_tensor operator()(const MaybeTensor& given) {
+    if (!given || !given->defined()) return {};
+    any_on_gpu |= given->is_gpu();
+    const paddle::Tensor* tensor = &copies_.emplace_back(moved(*given, paddle::CPUPlace()));
     std::ostringstream name;
     name << tensor->dtype();
     const std::vector<int64_t>& shape = shapes_.emplace_back(tensor->shape());
     return {tensor->numel() > 0 ? tensor->data() : nullptr, shape.data(), int32_t(shape.size()),
             dtype(tensor->dtype()), names_.emplace_back(name.str()).c_str()};
   }
+
+  bool any_on_gpu = false;
 
  private:
   static fg_dtype dtype(paddle::DataType type) {
@@ -103,6 +108,7 @@ class Views {
     return type == paddle::DataType::FLOAT64 ? FG_FLOAT64 : FG_OTHER;
   }
 
+  std::list<paddle::Tensor> copies_;
   std::list<std::vector<int64_t>> shapes_;
   std::list<std::string> names_;
 };
@@ -115,9 +121,16 @@ paddle::Tensor make_output(const fg_shape& shape, paddle::DataType type) {
   return paddle::from_blob(&nothing, dims, type, phi::DataLayout::NCHW, paddle::CPUPlace());
 }
 
-bool is_zero(const fg_weight& weight) {
-  const char* bytes = static_cast<const char*>(weight.data);
-  return std::all_of(bytes, bytes + weight.bytes, [](char byte) { return byte == 0; });
+// The smallest come first, since those on a GPU have to be fetched.
+bool all_zero(const std::vector<paddle::Tensor>& weights) {
+  std::vector<std::pair<int64_t, const paddle::Tensor*>> by_size;
+  for (const paddle::Tensor& weight : weights) by_size.emplace_back(weight.numel(), &weight);
+  if (!weights.empty() && weights[0].is_gpu()) std::sort(by_size.begin(), by_size.end());
+  return std::all_of(by_size.begin(), by_size.end(), [](const auto& entry) {
+    const paddle::Tensor host = moved(*entry.second, paddle::CPUPlace());
+    const uint8_t* bytes = entry.first > 0 ? host.data<uint8_t>() : nullptr;
+    return std::all_of(bytes, bytes + entry.first, [](uint8_t byte) { return byte == 0; });
+  });
 }
 
 struct Settings {
@@ -129,19 +142,26 @@ std::vector<paddle::Tensor> run(const std::vector<paddle::Tensor>& tensors, cons
                                 const Settings& settings) {
   std::vector<fg_weight> weights;
   for (const paddle::Tensor& tensor : tensors) {
-    require_host(tensor);
+    if (tensor.place() != tensors[0].place() || !(tensor.is_cpu() || tensor.is_gpu()))
+      throw std::runtime_error("the weights must all be on the CPU, or all on one GPU");
     if (tensor.dtype() != paddle::DataType::UINT8)
       throw std::runtime_error("weights must be uint8");
     weights.push_back({tensor.numel() > 0 ? tensor.data() : nullptr, tensor.numel()});
   }
-  if (std::all_of(weights.begin(), weights.end(), is_zero)) {
+  if (all_zero(tensors)) {
     throw std::runtime_error(
         "the weights are all zero; in a static program, call export_params after the startup "
         "program has run");
   }
+  // The engine runs where the weights are, and the results go there.
+  const paddle::Place place = tensors[0].place();
+  const bool on_gpu = tensors[0].is_gpu();
+  const std::string device = on_gpu ? "cuda:" + std::to_string(place.GetDeviceId()) : "cpu";
+  const fg_placement placement{device.c_str(), settings.threads,
+                               on_gpu && stream_of ? stream_of(&tensors[0]) : nullptr,
+                               settings.snapshot.c_str()};
   fg_engine* engine = nullptr;
-  check(fg_engine_share(settings.snapshot.c_str(), settings.spec.c_str(), weights.data(),
-                        weights.size(), settings.threads, &engine));
+  check(fg_engine_open(&placement, settings.spec.c_str(), weights.data(), weights.size(), &engine));
   const std::unique_ptr<fg_engine, void (*)(fg_engine*)> engine_owner(engine, fg_engine_free);
   fg_job* job = nullptr;
   check(fg_submit_batch(engine, settings.options.c_str(), settings.layout.c_str(), &batch, &job));
@@ -162,7 +182,7 @@ std::vector<paddle::Tensor> run(const std::vector<paddle::Tensor>& tensors, cons
   paddle::Tensor scores = make_output(shapes[1], paddle::DataType::FLOAT32);
   check(fg_batch_write(job, ids.numel() ? ids.data<int32_t>() : nullptr,
                        scores.numel() ? scores.data<float>() : nullptr));
-  return {ids, scores};
+  return {moved(ids, place), moved(scores, place)};
 }
 
 // Any other kind of exception would abort the process under jit.load.
@@ -191,6 +211,9 @@ std::vector<paddle::Tensor> Generate(const std::vector<paddle::Tensor>& weights,
     const fg_batch batch{view(input_ids),    view(seq_len),        view(attention_mask),
                          view(position_ids), view(token_type_ids), view(role_ids),
                          view(prefix),       view(encoder_output), view(seed)};
+    // A build without CUDA keeps every model's weights on the host. It says so, and the remedy.
+    const char* gpus = nullptr;
+    if (view.any_on_gpu && !weights.empty() && !weights[0].is_gpu()) check(fg_list_gpus(&gpus));
     return run(weights, batch, {spec, options, layout, snapshot, threads});
   });
 }

@@ -13,7 +13,18 @@ import fast_generation as fg
 from fast_generation import packing
 from tests.exports.fresh_process import predictor_of
 from tests.support import tiny_paddle as tiny
-from tests.wrappers.harness import BEAM, GREEDY, KINDS, ROWS, inputs, pad, wrap, wrapper
+from tests.wrappers.harness import (
+    BEAM,
+    GREEDY,
+    KINDS,
+    ROWS,
+    SAMPLE,
+    inputs,
+    pad,
+    sequences,
+    wrap,
+    wrapper,
+)
 
 IDS = InputSpec([None, None], "int32")
 
@@ -40,6 +51,29 @@ def test_a_graph_draws_anew_on_each_run_and_follows_paddle_seed():
     first, second = graph(ids).tolist(), graph(ids).tolist()
     paddle.seed(3)
     assert graph(ids).tolist() == first != second
+
+
+def test_a_bad_option_is_refused_while_tracing():
+    graph = paddle.jit.to_static(wrap("t5"), full_graph=True)
+    with pytest.raises(ValueError, match="num_beams is -1"):
+        graph(paddle.to_tensor(pad(ROWS)), **BEAM | {"num_beams": -1})
+
+
+@pytest.mark.parametrize("seed", [2**62 + 12345, -1])
+def test_a_graph_keeps_every_bit_of_a_seed(seed):
+    ids, search = paddle.to_tensor(pad(ROWS)), SAMPLE | {"seed": seed}
+    graph = paddle.jit.to_static(wrap("t5"), full_graph=True)
+    expected = fg.load(tiny.shared("t5")).generate(ROWS, **search)
+    assert sequences(graph(ids, **search)) == [result.ids for result in expected]
+
+
+def test_a_graph_takes_states_that_have_a_gradient_after_its_layer_was_cast():
+    fast, ids = wrap("t5"), paddle.to_tensor(ROWS[:1])
+    expected, states = fast(ids, **GREEDY).tolist(), fast.encoder(ids)[0]
+    assert not states.stop_gradient
+    fast.to(dtype="float16")
+    graph = paddle.jit.to_static(fast, full_graph=True)
+    assert graph(encoder_output=states, **GREEDY).tolist() == expected
 
 
 def test_a_graph_follows_refresh():
@@ -127,7 +161,8 @@ def test_export_params_of_the_transformer(tmp_path):
     expected = arrays(dynamic(pad(ROWS)))
     with static_program() as ids:
         fast = fg.FasterTransformer(**tiny.TRANSFORMER_ARGUMENTS)
-        results = run_static(fast, ids, fast(src_word=ids), path, tmp_path)
+        second = fast(src_word=ids, trg_word=paddle.zeros_like(fast(ids)[0]))  # an empty prefix
+        results = run_static(fast, ids, second, path, tmp_path)
     np.testing.assert_equal(results, (expected, expected))
 
 
