@@ -41,7 +41,8 @@ def offline(folder, program, *arguments):
 def install_offline(version, requirement, folder):
     """As docs/installing.md has it: gather the wheels where there is a network, then install."""
     run(f"python{version}", "-m", "venv", folder, cwd=folder, PYENV_VERSION=version)
-    run(folder / "bin/pip", "wheel", "-w", "wheels", requirement, cwd=folder, **NO_COMPILER)
+    gather = (folder / "bin/pip", "wheel", "--use-pep517", "--wheel-dir", "wheels", requirement)
+    run(*gather, cwd=folder, **NO_COMPILER)
     local = ("--no-compile", "--no-index", "--find-links", "wheels")
     offline(folder, "pip", "install", *local, requirement)
     assert offline(folder, "python", "--version").startswith(f"Python {version}.")

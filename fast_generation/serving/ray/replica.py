@@ -14,7 +14,7 @@ from fast_generation.engine import thread_count
 from fast_generation.generator import Generator
 
 # Ray only counts CPUs. An engine left to itself would take all of its node's, and any GPU.
-_DEFAULTS = {"threads": 1, "device": "cpu"}
+_DEFAULTS: dict[str, Any] = {"threads": 1, "device": "cpu"}
 
 
 class Replica:
