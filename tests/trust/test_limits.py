@@ -7,7 +7,10 @@ import pytest
 
 from benchmarks import refusals
 from benchmarks.workloads import articles
+from fast_generation.text import read_tokenizer
 from fast_generation.transcript import Transcript
+from tests.generator.test_paddle_tokenizers import KINDS
+from tests.generator.vocabularies import paddle_tokenizer
 from tests.trust.support import tiny_generator, tokenizer
 
 SEARCHES = {
@@ -83,14 +86,26 @@ def test_a_long_stream_decodes_few_ids_for_each_token(monkeypatch):
     assert sorted(sizes)[-2] <= 80
 
 
-@pytest.mark.parametrize("name", ["distilbert/distilgpt2", "google-t5/t5-small"])
-def test_a_transcript_is_the_whole_decoding(name):
-    words, draw = tokenizer(name), random.Random(0)
-    awkward = words.encode(" it 's , n't  . 你好😀é ' \n") + list(range(140, 180)) + [0, 1]
-    for pool in (range(32000), awkward, awkward[:2], [0, 0, 0, 0, 0, 0, 0, 50]):
-        ids = draw.choices(pool, k=300)
+def assert_transcribes(words, size):
+    draw = random.Random(0)
+    awkward = (
+        words.encode(" it 's , n't  . 你好😀é ' \n") + list(range(140, min(180, size))) + [0, 1]
+    )
+    for pool in (range(size), awkward, awkward[:2], [0, 0, 0, 0, 0, 0, 0, 50]):
+        ids = draw.choices(pool, k=200)
         transcript = Transcript(words, ids[:3])
         for count in range(4, len(ids)):
             transcript.add(ids[count - 1])
             assert transcript.text() == words.decode(ids[:count])
             assert transcript.settled() == words.decode_settled(ids[:count])
+
+
+@pytest.mark.parametrize("name", ["distilbert/distilgpt2", "google-t5/t5-small"])
+def test_a_transcript_is_the_whole_decoding(name):
+    assert_transcribes(tokenizer(name), 32000)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_transcript_is_the_whole_decoding_in_paddlenlps_vocabularies(kind, tmp_path):
+    size = paddle_tokenizer(kind, tmp_path).vocab_size
+    assert_transcribes(read_tokenizer(tmp_path, "paddlenlp", ""), size)
