@@ -56,7 +56,7 @@ class Mask {
     while (extent.begin < extent.end && !real(extent.begin)) ++extent.begin;
     while (extent.begin < extent.end && !real(extent.end - 1)) --extent.end;
     // Where padding sees the real tokens and itself, only the next row shows that it is padding.
-    if (extent.end - extent.begin > 1 && extent.end < width_ && queries_ > 1 &&
+    if (extent.end - extent.begin > 1 && extent.end < width_ && queries_ > 1 && real(extent.end) &&
         sees(row, extent.end, extent.end - 2) && !sees(row, extent.end, extent.end - 1)) {
       --extent.end;
     }

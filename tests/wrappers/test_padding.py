@@ -109,6 +109,16 @@ def test_right_padding_that_sees_itself_is_no_token():
     assert found == [native(tiny.shared("gpt"), row, **GREEDY)[0] for row in ROWS]
 
 
+def test_right_padding_that_sees_only_the_context_costs_no_token():
+    batch = inputs(tiny.shared("unimo"), ROWS, "right")
+    mask = batch["attention_mask"].numpy()
+    for own, row in zip(mask, ROWS):
+        own[0, len(row) :, : len(row) - 1] = 0
+    assert generate("unimo", **batch | {"attention_mask": mask}, **GREEDY) == generate(
+        "unimo", **GREEDY
+    )
+
+
 def test_penalties_do_not_see_padding():
     search = GREEDY | {"repetition_penalty": 5.0, "no_repeat_ngram_size": 1}
     filler = generate("gptj", **search)[2][0]
