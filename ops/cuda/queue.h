@@ -38,8 +38,9 @@ class Queue {
   struct Launch {
     void issue(cudaStream_t stream, Blas&) {
       void* arguments[] = {&parameters};
-      check(cudaLaunchKernel(kernel, dim3(grid.x, grid.y), dim3(grid.threads), arguments,
-                             grid.shared_bytes, stream));
+      // CUDA 11 cannot deduce the type.
+      check(cudaLaunchKernel<void(Parameters)>(kernel, dim3(grid.x, grid.y), dim3(grid.threads),
+                                               arguments, grid.shared_bytes, stream));
     }
     void (*kernel)(Parameters);
     Grid grid;

@@ -26,7 +26,7 @@ FG_DEVICE int token_of(Entry entry) { return int(~uint32_t(entry)); }
 
 class Ranking {
  public:
-  static constexpr int kWarps = 16, kThreads = kWarps * kWarp;
+  static constexpr int kWarps = 12, kThreads = kWarps * kWarp;  // 16 would spill registers
   static constexpr int kLevels = 16, kSharedEntries = 4096;
 
   struct Shared {

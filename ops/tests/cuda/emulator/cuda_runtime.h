@@ -123,7 +123,7 @@ extern float4 shared_memory[];
 
 #pragma GCC visibility pop
 
-template <class Parameters>
+template <class Kernel, class Parameters>
 cudaError_t cudaLaunchKernel(void (*kernel)(Parameters), dim3 grid, dim3 block, void** arguments,
                              size_t shared_bytes, cudaStream_t stream) {
   return emulator::launch(
