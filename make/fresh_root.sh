@@ -20,7 +20,8 @@ mapfile -t variables < <(env | grep -iE \
 
 # The mounts exist only in this namespace, and so are gone before the root is deleted.
 unshare --mount --pid --fork --kill-child --mount-proc="$root/proc" sh -ec '
-  mount -t tmpfs tmpfs "$0/dev/shm"
+  mount --rbind /dev "$0/dev"
+  mount --rbind /sys "$0/sys"
   exec chroot "$0" "$@"' "$root" \
   env -i HOME=/root LANG=C.UTF-8 PATH=/usr/sbin:/usr/bin "${variables[@]}" \
   sh -ec 'cd /project; for target; do make "$target"; done' sh "$@"
