@@ -15,7 +15,8 @@ from tests.test_packaging import MODEL, PROMPT, ROOT, TRANSLATION, WRAPPER, buil
 
 pytestmark = pytest.mark.installs
 
-PYTHONS = ["3.10", "3.11", "3.12", "3.13"]
+WITH_PADDLENLP = ["3.10", "3.11", "3.12"]
+PYTHONS = [*WITH_PADDLENLP, "3.13"]
 NO_COMPILER = {"CC": "false", "CXX": "false"}
 
 
@@ -65,7 +66,7 @@ until "$0/bin/python" "$2/http_client.py" "$3" 2> /dev/null; do kill -0 $! || ex
     assert output.splitlines().count(TRANSLATION) == 2
 
 
-@pytest.mark.parametrize("version", PYTHONS)
+@pytest.mark.parametrize("version", WITH_PADDLENLP)
 def test_the_wheel_with_the_cpu_extra(wheel, version, folder):
     install_offline(version, f"{wheel}[cpu]", folder)
     assert offline(folder, "python", "-c", WRAPPER) == TRANSLATION
@@ -79,10 +80,11 @@ def test_the_wheel_with_the_cpu_extra(wheel, version, folder):
 def test_eight_processes_under_another_paddle_compile_the_op_once(wheel, packages, folder):
     venv.create(folder)
     python = folder / "bin/python"
-    pip = (sys.executable, "-m", "pip", "--python", python, "install", "--no-compile", "--no-deps")
-    run(*pip, wheel, *packages.split(), cwd=folder)
+    pip = (sys.executable, "-m", "pip", "--python", python, "install", "--no-compile")
+    run(*pip, "--no-deps", wheel, cwd=folder)
     (site,) = folder.glob("lib/python*/site-packages")
     (site / "others.pth").write_text(sysconfig.get_path("purelib"))  # after its own
+    run(*pip, *packages.split(), cwd=folder)
 
     compiler = folder / "compiler"
     compiler.write_text('#!/bin/sh\necho run >> "$0.log"\nexec g++ "$@"\n')

@@ -89,6 +89,7 @@ def test_the_offline_example(ray, checkpoint, local, tmp_path):
     assert rows == sorted(zip(PROMPTS, texts))
 
 
+@pytest.mark.filterwarnings("ignore:deprecated")  # the client says so of completions
 def test_the_online_example(ray, checkpoint, local, tmp_path):
     (port,) = free_ports(1)
     command = (SCRIPTS / "online.py", checkpoint, "--replicas", 2, "--port", port)
