@@ -6,12 +6,13 @@ It needs torch and transformers, and no network. `make gpu-check` runs it.
 from __future__ import annotations
 
 import argparse
-import copy
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -19,194 +20,140 @@ import transformers
 
 import fast_generation as fg
 from benchmarks.engines.adapter import padded
-from benchmarks.workloads import WORKLOADS, Batch, Search
+from benchmarks.gpu_workloads import CASES, Case, agreement
+from benchmarks.workloads import Batch
 
-_SEARCHES = {workload.name: workload.search for workload in WORKLOADS} | {"1b-greedy": Search(64)}
-_BART = {"d_model": 1024, "vocab_size": 50264, "encoder_layers": 12, "decoder_layers": 12}
-_LLAMA = {
-    "hidden_size": 2048,
-    "intermediate_size": 8192,
-    "num_hidden_layers": 16,
-    "num_attention_heads": 32,
-    "num_key_value_heads": 8,
-    "vocab_size": 128256,
-    "tie_word_embeddings": True,
-}
-# model type: (its config beyond the defaults, {workload: the lengths of its inputs})
-_MODELS: dict[str, tuple[dict[str, Any], dict[str, list[int]]]] = {
-    "gpt2": ({}, {"gpt-greedy": [32], "gpt-sample": [32] * 8}),
-    "llama": (_LLAMA, {"1b-greedy": [32]}),
-    "t5": ({"decoder_start_token_id": 0}, {"t5-greedy": [30], "t5-beam": list(range(12, 44, 2))}),
-    "bart": (_BART, {"bart-beam": [490]}),
-}
-_TINY = {
-    "gpt2": {"n_embd": 48, "n_layer": 1},
-    "llama": {"hidden_size": 128, "intermediate_size": 64, "num_hidden_layers": 1},
-    "t5": {"d_model": 32, "d_ff": 32, "num_layers": 1, "num_heads": 1},
-    "bart": {"d_model": 32, "encoder_layers": 1, "decoder_layers": 1},
-}
-_FIRST_WORD, _TINY_VOCABULARY = 5, 500
-_TIE = 1e-3  # between two texts' scores
-
-Generate = Callable[[Batch, Search], object]
+Generate = Callable[[Batch], object]
 
 
-@dataclass
-class Bench:
-    device: str
-    rounds: int
-    compile_until: float
-    tiny: bool
-
-    def seconds(self, action: Callable[[], object]) -> float:
-        start = time.perf_counter()
-        action()
-        if self.device != "cpu":
-            torch.cuda.synchronize()
-        return time.perf_counter() - start
-
-    def bandwidth(self) -> float:
-        """Bytes read and written in a second by a large copy."""
-        source = torch.rand(1 << (18 if self.tiny else 28), device=self.device)
-        target = torch.empty_like(source)
-        best = min(self.seconds(lambda: target.copy_(source)) for _ in range(10))
-        return 2 * source.nbytes / best
-
-    def peer(self, model: Any, compiled: bool) -> Generate:
-        model = copy.deepcopy(model).to(self.device, torch.float16)
-        extra: dict[str, Any] = {"disable_compile": True}
-        if compiled:
-            how = {"backend": "eager"} if self.tiny else {"mode": "reduce-overhead"}
-            model.forward = torch.compile(model.forward, **how)
-            extra["cache_implementation"] = "static"
-
-        def generate(rows: Batch, search: Search) -> object:
-            ids, mask = padded(rows, 0), padded([[1] * len(row) for row in rows], 0)
-            ids, mask = (torch.tensor(values, device=self.device) for values in (ids, mask))
-            return model.generate(ids, attention_mask=mask, **search.options(), **extra).tolist()
-
-        return generate
-
-    def speeds(
-        self, engines: dict[str, Generate], draw: Callable[[], Batch], search: Search
-    ) -> dict[str, float]:
-        """Median tokens a second. Engines take turns on the same inputs, new for each round."""
-        times: dict[str, list[float]] = {name: [] for name in engines}
-        for name, generate in engines.items():
-            try:
-                if name == "compiled" and time.monotonic() > self.compile_until:
-                    raise TimeoutError("no time is left to compile; raise --compile-seconds")
-                for _ in range(3):  # compiling and capturing
-                    generate(draw(), search)
-            except Exception as error:
-                if name != "compiled":
-                    raise
-                print(f"  compiled transformers did not run: {error!r:.200}")
-                del times[name]
-        for rows in (draw() for _ in range(self.rounds)):
-            for name, taken in times.items():
-                taken.append(self.seconds(lambda: engines[name](rows, search)))  # noqa: B023
-        tokens = len(draw()) * search.new_tokens
-        return {name: tokens / statistics.median(taken) for name, taken in times.items()}
+def _seconds(action: Callable[..., object], *arguments: object) -> float:
+    start = time.perf_counter()
+    action(*arguments)
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return time.perf_counter() - start
 
 
-def _agreement(
-    gpu: fg.Generator, cpu: fg.Generator, rows: Batch, search: Search
-) -> tuple[str, bool]:
-    """How the float32 texts compare, and whether that is right."""
-    options = search.options() | {"return_scores": True, "seed": 0}
-    pairs = zip(gpu.generate(rows, **options), cpu.generate(rows, **options))
-    differing = [(ours, theirs) for ours, theirs in pairs if ours.ids != theirs.ids]
-    if not differing:
-        return "same", True
-    if search.samples:  # a draw that falls on a border between two tokens goes either way
-        return f"{len(differing)} of {len(rows)} differ", len(differing) <= 1
-    gap = max(_gap(cpu, rows, ours, theirs, search) for ours, theirs in differing)
-    return f"{len(differing)} differ, by {gap:.1e}", gap < _TIE
+def _bandwidth(device: str) -> float:
+    """Bytes read and written in a second by a large copy."""
+    source = torch.rand(1 << (18 if device == "cpu" else 28), device=device)
+    target = torch.empty_like(source)
+    return 2 * source.nbytes / min(_seconds(target.copy_, source) for _ in range(10))
 
 
-def _gap(cpu: fg.Generator, rows: Batch, ours: Any, theirs: Any, search: Search) -> float:
-    """Between two beams' scores, or between the tokens at which two greedy texts part."""
-    if search.num_beams > 1:
-        return float(abs(ours.score - theirs.score))
-    end = 1 + next(i for i, (a, b) in enumerate(zip(ours.ids, theirs.ids)) if a != b)
-    scores = cpu.score(rows * 2, [ours.ids[:end], theirs.ids[:end]])
-    return float(abs(scores[0].token_log_probs[-1] - scores[1].token_log_probs[-1]))
+def _compile_steps(model: Any, device: str) -> Callable[[], None]:
+    """Compiles all passes but a call's first, which makes the cache. Returns what starts a call."""
+    how = {"backend": "eager"} if device == "cpu" else {"mode": "reduce-overhead"}
+    plain, passes = model.forward, 0
+    compiled = torch.compile(plain, **how)
+
+    def forward(*arguments: Any, **keywords: Any) -> Any:
+        nonlocal passes
+        passes += 1
+        return (compiled if passes > 1 else plain)(*arguments, **keywords)
+
+    def start_call() -> None:
+        nonlocal passes
+        passes = 0
+
+    forward.__wrapped__ = plain  # transformers reads its signature
+    model.forward = forward
+    return start_call
 
 
-def _measure(bench: Bench, kind: str, bandwidth: float) -> bool:
-    settings, workloads = _MODELS[kind]
-    if bench.tiny:
-        settings = settings | _TINY[kind] | {"vocab_size": _TINY_VOCABULARY, "eos_token_id": 2}
-        settings["bos_token_id"] = 1
-    config = transformers.AutoConfig.for_model(kind, **settings)
-    causal, seq2seq = transformers.AutoModelForCausalLM, transformers.AutoModelForSeq2SeqLM
-    with torch.device(bench.device):
-        model = (seq2seq if config.is_encoder_decoder else causal).from_config(config).eval()
-    with tempfile.TemporaryDirectory() as folder:
-        model.save_pretrained(folder)
-        # Without a draft: random weights repeat themselves, and guessing would be too easy.
-        cpu, exact, fast = (
-            fg.load(folder, device=device, precision=precision, draft=None)
-            for device, precision in (
-                ("cpu", "float32"),
-                (bench.device, "float32"),
-                (bench.device, "float16"),
-            )
-        )
-    right = True
-    for name, lengths in workloads.items():
-        search = _SEARCHES[name]
-        if bench.tiny:
-            search = Search(**vars(search) | {"new_tokens": 3})
+def _peer(case: Case, folder: Path, device: str, compiled: bool) -> Generate:
+    model = case.auto_class().from_pretrained(folder, dtype=torch.float16).to(device)
+    options = case.search.options() | ({"cache_implementation": "static"} if compiled else {})
+    # With a static cache transformers compiles by itself, but not for beams.
+    by_hand = compiled and case.search.num_beams > 1
+    start_call = _compile_steps(model, device) if by_hand else lambda: None
 
-        def draw(lengths: list[int] = lengths) -> Batch:
-            return [torch.randint(_FIRST_WORD, config.vocab_size, (n,)).tolist() for n in lengths]
+    def generate(rows: Batch) -> object:
+        ids, mask = padded(rows, 0), padded([[1] * len(row) for row in rows], 0)
+        ids, mask = (torch.tensor(values, device=device) for values in (ids, mask))
+        start_call()
+        return model.generate(ids, attention_mask=mask, **options).tolist()
 
-        torch.compiler.reset()
-        engines: dict[str, Generate] = {
-            "ours": lambda rows, search: fast.generate(rows, **search.options()),
-            "eager": bench.peer(model, compiled=False),
-            "compiled": bench.peer(model, compiled=True),
-        }
-        speeds = bench.speeds(engines, draw, search)
-        verdict, agrees = _agreement(exact, cpu, draw(), search)
-        right &= agrees
-        ratios = [
-            f"{speeds['ours'] / speeds[peer]:.1f}" if peer in speeds else "-"
-            for peer in ("eager", "compiled")
-        ]
-        streamed = len(lengths) == search.num_beams == 1 and not config.is_encoder_decoder
-        share = f"{speeds['ours'] * fast.info['weight_bytes'] / bandwidth:.0%}" if streamed else "-"
-        _row(name, f"{speeds['ours']:.0f}", *ratios, share, verdict + ("" if agrees else ": WRONG"))
+    return generate
+
+
+def _load(folder: Path, device: str, precision: str) -> fg.Generator:
+    # Without a draft: random weights repeat themselves, and guessing would be too easy.
+    return fg.load(folder, device=device, precision=precision, draft=None)
+
+
+def _race(case: Case, ours: fg.Generator, peer: Generate, rounds: int) -> tuple[float, float]:
+    """Our median tokens a second, and that over the peer's. They take turns on new inputs."""
+    engines = (lambda rows: ours.generate(rows, **case.search.options()), peer)
+    warm_ups = 3  # which compile and capture
+    batches = [case.draw() for _ in range(warm_ups + rounds)]
+    times = [[_seconds(engine, rows) for engine in engines] for rows in batches][warm_ups:]
+    own, theirs = map(statistics.median, zip(*times))
+    return len(case.lengths) * case.search.new_tokens / own, theirs / own
+
+
+def _against_eager(case: Case, folder: Path, device: str, rounds: int, bandwidth: float) -> bool:
+    if not folder.exists():
+        with torch.device(device):
+            case.auto_class().from_config(case.config, dtype=torch.float16).save_pretrained(folder)
+    ours = _load(folder, device, "float16")
+    speed, ratio = _race(case, ours, _peer(case, folder, device, compiled=False), rounds)
+    verdict, right = agreement(case, *(_load(folder, on, "float32") for on in (device, "cpu")))
+    lone = len(case.lengths) == case.search.num_beams == 1 and not case.config.is_encoder_decoder
+    share = (
+        f", {speed * ours.info['weight_bytes'] / bandwidth:.0%} of the bandwidth" if lone else ""
+    )
+    print(
+        f"{case.name:<14}{speed:.0f} tokens/s{share}, {ratio:.1f} times eager; "
+        f"float32 against the CPU: {verdict}{'' if right else ', WRONG'}",
+        flush=True,
+    )
     return right
 
 
-def _row(*cells: str) -> None:
-    print("{:<12}{:>10}{:>9}{:>12}{:>14}  {}".format(*cells), flush=True)
+def _against_compiled(case: Case, folder: Path, device: str, rounds: int) -> None:
+    peer = _peer(case, folder, device, compiled=True)
+    speed, ratio = _race(case, _load(folder, device, "float16"), peer, rounds)
+    print(f"{case.name:<14}{speed:.0f} tokens/s, {ratio:.1f} times compiled", flush=True)
+
+
+def _compile_apart(case: Case, folder: Path, seconds: float) -> bool:
+    """In a process of its own, since nothing else can stop torch's compiler. False if it failed."""
+    command = [sys.executable, "-m", __spec__.name, *sys.argv[1:], "--only", case.name]
+    try:
+        return not subprocess.run([*command, "--compiled", folder], timeout=seconds).returncode
+    except subprocess.TimeoutExpired:
+        print(f"{case.name:<14}no time was left for torch to compile; raise --seconds", flush=True)
+        return True
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=CASES, default=CASES, metavar="WORKLOAD")
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument(
-        "--compile-seconds", type=float, default=240, help="After this, torch compiles no more."
-    )
+    parser.add_argument("--seconds", type=float, default=300, help="When compiling is stopped.")
     parser.add_argument("--tiny", action="store_true", help="Try the script out, on the CPU.")
+    parser.add_argument("--compiled", type=Path, help=argparse.SUPPRESS)
     parsed = parser.parse_args()
+    deadline, device = time.monotonic() + parsed.seconds, "cpu" if parsed.tiny else "cuda"
+    cases = [CASES[name].tiny() if parsed.tiny else CASES[name] for name in parsed.only]
     torch.manual_seed(0)
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    device = "cpu" if parsed.tiny else "cuda"
-    bench = Bench(device, parsed.rounds, time.monotonic() + parsed.compile_seconds, parsed.tiny)
-    bandwidth = bench.bandwidth()
+    if parsed.compiled:
+        _against_compiled(cases[0], parsed.compiled, device, parsed.rounds)
+        return 0
+
+    bandwidth = _bandwidth(device)
     hardware = "CPU" if parsed.tiny else torch.cuda.get_device_name()
     print(
         f"{hardware}, {bandwidth / 1e9:.0f} GB/s; float16; transformers {transformers.__version__}"
     )
-    _row("workload", "tokens/s", "x eager", "x compiled", "of bandwidth", "float32 against the CPU")
-    verdicts = [_measure(bench, kind, bandwidth) for kind in _MODELS]
-    return 0 if all(verdicts) else 1
+    with tempfile.TemporaryDirectory() as folder:
+        saved = [(case, Path(folder, case.model)) for case in cases]
+        right = [_against_eager(*pair, device, parsed.rounds, bandwidth) for pair in saved]
+        ran = [_compile_apart(*pair, max(deadline - time.monotonic(), 0)) for pair in saved]
+    return 0 if all(right + ran) else 1
 
 
 if __name__ == "__main__":

@@ -69,10 +69,15 @@ def _require_agreement(device: str) -> None:
         )
 
 
+def packaged_cublas() -> list[Path]:
+    """The libraries of `nvidia-cublas` and its older namesakes."""
+    packages = importlib.util.find_spec("nvidia")
+    folders = (packages and packages.submodule_search_locations) or ()
+    return [path for folder in folders for path in Path(folder).glob("*/lib/libcublas.so.*")]
+
+
 @functools.cache
 def _open_packaged_cublas() -> None:
-    """The system's loader does not search `nvidia-cublas`, but it finds what is open already."""
-    packages = importlib.util.find_spec("nvidia")
-    for folder in (packages and packages.submodule_search_locations) or ():
-        for library in Path(folder).glob("*/lib/libcublas.so.*"):
-            ctypes.CDLL(str(library))
+    """The system's loader does not search there, but it finds what is open already."""
+    for library in packaged_cublas():
+        ctypes.CDLL(str(library))

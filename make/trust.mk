@@ -16,8 +16,9 @@ soak-engine: build
 
 # Python is not instrumented, so the sanitizer must be loaded first, and with it the C++ library,
 # whose exceptions it intercepts. What Python keeps until its exit would count as leaks.
-test-sanitized: cmake-address
+SANITIZED_PYTEST = ASAN_OPTIONS=detect_leaks=0 \
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
-	ASAN_OPTIONS=detect_leaks=0 setarch -R .venv/bin/python -m pytest --capture=sys \
-		-p tests.support.sanitized tests/search/test_combinations.py tests/search/test_invariance.py \
-		tests/search/test_loop.py tests/precision/test_screen.py
+	setarch -R .venv/bin/python -m pytest --capture=sys -p tests.support.sanitized
+test-sanitized: cmake-address
+	$(SANITIZED_PYTEST) tests/precision/test_screen.py \
+		$(patsubst %,tests/search/test_%.py,combinations invariance loop)

@@ -46,10 +46,17 @@ const Cublas& cublas() {
 
 }  // namespace
 
-Blas::Blas(int gpu) : cublas_(cublas()), gpu_(gpu) {}
+Blas::Blas(int gpu)
+    : cublas_(cublas()), gpu_(gpu), workspace_(allocate_on_gpu(gpu, kWorkspaceBytes)) {
+  const OnGpu on(gpu);
+  // On a full GPU, cuBLAS says only that it is not initialised.
+  if (const int status = cublas_.create(&handle_)) {
+    throw Error(FG_FAILED, text("cuBLAS does not start (", cublas_.describe(status),
+                                "); the GPU may be out of memory"));
+  }
+}
 
 Blas::~Blas() {
-  if (!handle_) return;
   const auto lock = lock_captures();
   const OnGpu on(gpu_);
   cublas_.destroy(handle_);
@@ -61,12 +68,6 @@ void Blas::check(int status) const {
 }
 
 void Blas::multiply(const Gemm& gemm, cudaStream_t stream) {
-  if (!handle_) {
-    workspace_ = allocate_on_gpu(gpu_, kWorkspaceBytes);
-    void* created = nullptr;
-    check(cublas_.create(&created));
-    handle_ = created;
-  }
   check(cublas_.set_stream(handle_, stream));  // which also forgets the workspace
   check(cublas_.set_workspace(handle_, workspace_.memory.get(), workspace_.bytes));
   const int type = gemm.arithmetic == Gemm::kFloat16 ? CUDA_R_16F : CUDA_R_32F;

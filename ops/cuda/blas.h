@@ -23,12 +23,12 @@ struct Cublas {
 
 class Blas {
  public:
-  // Throws if there is no cuBLAS, so that a model fails when it loads and not at a long prompt.
+  // Throws if cuBLAS is missing or does not fit, so that a model fails when it loads and not at a
+  // long prompt.
   explicit Blas(int gpu);
   Blas(const Blas&) = delete;
   ~Blas();
 
-  // The first call allocates, so it must not be captured.
   void multiply(const Gemm& gemm, cudaStream_t stream);
 
  private:
@@ -36,8 +36,8 @@ class Blas {
 
   const Cublas& cublas_;
   const int gpu_;
+  const Buffer workspace_;
   void* handle_ = nullptr;
-  Buffer workspace_;
 };
 
 }  // namespace fg::cuda

@@ -13,6 +13,8 @@ namespace {
 // Until about this much work, cuBLAS gains less than its three extra launches cost.
 constexpr int kMaxThinRows = 64;
 constexpr int64_t kMaxThinProducts = 1 << 27;
+// The pool keeps about this part of the GPU for the next call.
+constexpr int kIdleShare = 32;
 // The most weights, and the most sums, of a strip. A large GPU's cache holds them for cuBLAS.
 constexpr int64_t kStripValues = 8 << 20;
 
@@ -55,7 +57,7 @@ class CudaBackend final : public Backend {
         multiprocessors_(properties.multiProcessorCount),
         name_(text("cuda:", gpu)),
         architecture_(text("sm_", properties.major, properties.minor)),
-        pool_(std::make_shared<Pool>(gpu)),
+        pool_(std::make_shared<Pool>(gpu, properties.totalGlobalMem / kIdleShare)),
         queue_(gpu, stream, *pool_),
         answers_(gpu) {}
 

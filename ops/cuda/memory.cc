@@ -12,7 +12,6 @@ namespace {
 // page's, comes in slabs of many.
 constexpr size_t kMaxSingleBytes = 64 << 10, kMaxSlabBytes = 64 << 20;
 constexpr size_t kMinUsesForSlab = 8;
-constexpr int64_t kMaxIdleBytes = int64_t(1) << 30;
 
 // Larger sizes come in eight steps per doubling.
 size_t size_class(size_t bytes) {
@@ -90,6 +89,7 @@ void Pool::shelve(Block block) {
   shelf.idle.emplace(block.address, std::move(block.slab));
   --shelf.in_use;
   idle_bytes_ += block.size;
+  if (idle_bytes_ > most_idle_ + stranded_bytes_) free_idle_slabs();
 }
 
 void Pool::hold_freed() {
@@ -98,17 +98,18 @@ void Pool::hold_freed() {
 }
 
 void Pool::release_held() {
-  {
-    const std::lock_guard lock(mutex_);
-    holding_ = false;
-    for (Block& block : held_) shelve(std::move(block));
-    held_.clear();
-  }
-  if (idle_bytes() > kMaxIdleBytes) trim();
+  const std::lock_guard lock(mutex_);
+  holding_ = false;
+  for (Block& block : held_) shelve(std::move(block));
+  held_.clear();
 }
 
 void Pool::trim() {
   const std::lock_guard lock(mutex_);
+  free_idle_slabs();
+}
+
+void Pool::free_idle_slabs() {
   for (auto& [size, shelf] : shelves_) {
     // A slab's blocks are neighbours on the shelf. It goes if they are its only owners.
     for (auto first = shelf.idle.begin(); first != shelf.idle.end();) {
@@ -121,6 +122,7 @@ void Pool::trim() {
       first = end;
     }
   }
+  stranded_bytes_ = std::min(idle_bytes_, most_idle_);
 }
 
 int64_t Pool::idle_bytes() const {

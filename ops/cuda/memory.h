@@ -29,7 +29,8 @@ class Pinned {
 // Keeps freed blocks, so that a running engine does not call the driver.
 class Pool : public std::enable_shared_from_this<Pool> {
  public:
-  explicit Pool(int gpu) : gpu_(gpu) {}
+  // Past `most_idle` bytes, what it keeps goes back to the driver.
+  Pool(int gpu, int64_t most_idle) : gpu_(gpu), most_idle_(most_idle) {}
 
   Buffer allocate(size_t bytes);
 
@@ -56,13 +57,16 @@ class Pool : public std::enable_shared_from_this<Pool> {
 
   void restock(Shelf& shelf, size_t size);
   void shelve(Block block);
+  void free_idle_slabs();
 
   const int gpu_;
+  const int64_t most_idle_;
   mutable std::mutex mutex_;
   std::map<size_t, Shelf> shelves_;
   std::vector<Block> held_;
   bool holding_ = false;
   int64_t idle_bytes_ = 0;
+  int64_t stranded_bytes_ = 0;  // idle in slabs that were in use at the last look
 };
 
 }  // namespace fg::cuda

@@ -40,7 +40,7 @@ class Meters(ctypes.Structure):
 
     COUNTS = ("launches", "graph_launches", "kernels_run", "gemms_run", "allocations")
     COUNTS += ("bytes_to_host", "bytes_in_use")
-    SETTINGS = ("capacity", "spoil_captures", "gemm_fault")
+    SETTINGS = ("capacity", "total", "spoil_captures", "gemm_fault")
     _fields_ = [(name, ctypes.c_int64) for name in COUNTS + SETTINGS]
 
     def during(self, action):
@@ -107,8 +107,9 @@ def test_a_spoiled_capture_costs_no_token(meters):
 
 
 def test_weights_that_do_not_fit_leave_nothing_behind(meters):
-    in_use = meters.bytes_in_use
-    meters.capacity = in_use + tiny_model("decoder").packed.weight_bytes // 2
+    in_use, engine = meters.bytes_in_use, fresh("decoder")
+    meters.capacity = meters.bytes_in_use - 1000
+    del engine
     with pytest.raises(MemoryError, match="the GPU is out of memory"):
         fresh("decoder")
     assert meters.bytes_in_use == in_use
@@ -132,6 +133,17 @@ def test_memory_may_run_out_anywhere_and_the_next_call_works(meters, name):
                     failures += 1
         assert ids(run(engine, inputs, **options)) == expected
     assert failures >= 6
+
+
+def test_an_idle_engine_keeps_only_its_share(meters):
+    plenty, meters.total = meters.total, 16 << 10
+    engine = fresh("decoder")
+    meters.total, loaded = plenty, meters.bytes_in_use
+    with engine.submit([Input(list(range(40)))] * 8, GREEDY | {"max_new_tokens": 2}) as job:
+        engine.step()
+        busy, cache = meters.bytes_in_use - loaded, engine.info()["cache_bytes"]
+        job.wait()
+    assert meters.bytes_in_use - loaded <= busy - cache
 
 
 def test_an_engine_returns_all_its_memory(meters):

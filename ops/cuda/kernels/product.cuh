@@ -64,6 +64,22 @@ class InputRow {
     return product_.matrix.input_scales ? hadamard(pair) : pair;
   }
 
+  // The team writes inputs [first, first + size), which are whole blocks.
+  FG_DEVICE void copy(int first, int size, float* to) const {
+    constexpr int kTeam = TeamWarps * kWarp;
+    if (!product_.matrix.input_scales && !product_.matrix.mean) {  // with many loads under way
+      _Pragma("unroll 8") for (int i = thread_index() % kTeam; i < size; i += kTeam) {
+        to[i] = at(first + i);
+      }
+      return;
+    }
+    for (int i = warp_index() % TeamWarps * kBlock; i < size; i += TeamWarps * kBlock) {
+      const float2 pair = block(first + i);
+      to[i + lane_index()] = pair.x;
+      to[i + kWarp + lane_index()] = pair.y;
+    }
+  }
+
  private:
   FG_DEVICE float at(int i) const {
     return i < product_.matrix.inputs ? row_[i] * product_.scale : 0;

@@ -68,7 +68,10 @@ class Ranking {
 
   // After best(): a value that at least `count` reach, and seldom many more. It is the count-th
   // among the threads' own best.
-  FG_DEVICE float floor_for_count(int count) const {
+  FG_DEVICE float floor_for_count(const float* values, Entry best, int count) const {
+    if (2 * count > kThreads) {  // too many for that
+      return floor_for(values, value_of(best), 1, float(count - 1), [](float) { return 1.f; });
+    }
     memory().bests[thread_index()] = own_best_;
     if (thread_index() == 0) memory().floor = -FLT_MAX;
     __syncthreads();
@@ -81,13 +84,16 @@ class Ranking {
     return memory().floor;
   }
 
-  // A value above which lies more than this mass: the highest of a few levels that has it.
-  FG_DEVICE float floor_for_mass(const float* values, float peak, float scale, float wanted) const {
+  // A value from which up more than the wanted weight lies: the highest of a few levels that has
+  // it.
+  template <class Weight>
+  FG_DEVICE float floor_for(const float* values, float peak, float scale, float wanted,
+                            const Weight& weight_of) const {
     constexpr float kStep = 1.25f;  // of log-probability, so the last level is at 2e-9
     float floors[kLevels], masses[kLevels] = {};
     FG_UNROLL for (int l = 0; l < kLevels; ++l) floors[l] = peak - kStep * float(l + 1) / scale;
     for_each(values, [&](float value, int) {
-      const float weight = expf((value - peak) * scale);
+      const float weight = weight_of(value);
       FG_UNROLL for (int l = 0; l < kLevels; ++l) masses[l] += value >= floors[l] ? weight : 0;
     });
     reduce_each<kWarps>(masses, Sum(), memory().scratch);

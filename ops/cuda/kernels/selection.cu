@@ -42,7 +42,7 @@ FG_DEVICE void penalise(float* logits, const int32_t* edits, const Ask& ask) {
 FG_DEVICE int draw(Ranking& ranking, const float* logits, int vocabulary, Entry best,
                    const Ask& ask) {
   const float peak = value_of(best), scale = 1 / ask.temperature;
-  const auto weight_of = [&](float logit) { return double(expf((logit - peak) * scale)); };
+  const auto weight_of = [&](float logit) { return expf((logit - peak) * scale); };
   const double point = uniform(ask.random_key);
   const bool nucleus = ask.top_p < 1;
   if (ask.top_k == 0 && !nucleus) {
@@ -51,8 +51,9 @@ FG_DEVICE int draw(Ranking& ranking, const float* logits, int vocabulary, Entry 
 
   const bool of_whole = nucleus && (ask.top_k == 0 || ask.top_p_of_whole_mass);
   const float whole = of_whole ? ranking.mass(logits, peak, scale) : 0;
-  const float floor = ask.top_k ? ranking.floor_for_count(ask.top_k)
-                                : ranking.floor_for_mass(logits, peak, scale, ask.top_p * whole);
+  const float floor = ask.top_k
+                          ? ranking.floor_for_count(logits, best, ask.top_k)
+                          : ranking.floor_for(logits, peak, scale, ask.top_p * whole, weight_of);
   int kept = ranking.collect(logits, floor);
   if (ask.top_k && ask.top_k < kept) {
     const float last = value_of(ranking.list[ask.top_k - 1]);  // ties with it stay
@@ -121,9 +122,10 @@ FG_DEVICE int answer(const Selecting& selecting, const Ask& ask) {
     ranking.for_each(logits, [&](float logit, int i) {
       ranked[i] = logit - float(log(-log(uniform(derive_key(ask.random_key, i)))));
     });
-    ranking.best(ranked);
+    best = ranking.best(ranked);
   }
-  const int count = min(ask.count, ranking.collect(ranked, ranking.floor_for_count(ask.count)));
+  const float floor = ranking.floor_for_count(ranked, best, ask.count);
+  const int count = min(ask.count, ranking.collect(ranked, floor));
   for (int place = thread_index(); place < count; place += kThreads) {
     const int token = token_of(ranking.list[place]);
     offer(place, token, value_of(ranking.list[place]) - logits[token]);

@@ -22,7 +22,8 @@ struct Staging {
   float scratch[kWarps];
 };
 
-// Starts the first weights on their way while the block is busy with the norm.
+// Starts the first weights on their way while the block is busy with its rows.
+constexpr int kFetchedBytes = 128, kPrefetchedBytes = 128 << 10;
 FG_DEVICE void prefetch([[maybe_unused]] const std::byte* address) {
 #ifdef __CUDA_ARCH__
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
@@ -97,8 +98,9 @@ __global__ void __launch_bounds__(kThreads, kResident<Height>)
   Staging<Height>& staging = shared<Staging<Height>>();
   const MatrixView& matrix = product.matrix;
   const int parts = product.gated ? 2 : 1, top = int(blockIdx.y) * Height;
-  if (const int64_t line = thread_index() * 128; line < matrix.panel_bytes) {
-    prefetch(matrix.panels + blockIdx.x * parts * matrix.panel_bytes + line);
+  for (int64_t at = thread_index() * kFetchedBytes;
+       at < parts * matrix.panel_bytes && at < kPrefetchedBytes; at += kThreads * kFetchedBytes) {
+    prefetch(matrix.panels + blockIdx.x * parts * matrix.panel_bytes + at);
   }
 
   // Each team of warps brings one row. Past the end, they repeat the last.
@@ -114,11 +116,7 @@ __global__ void __launch_bounds__(kThreads, kResident<Height>)
         const int size = min(kDepth, matrix.depth - first);
         if (staged != first) {
           if (staged >= 0) __syncthreads();
-          for (int i = warp_index() % kTeamWarps * kBlock; i < size; i += kTeamWarps * kBlock) {
-            const float2 pair = row.block(first + i);
-            staging.inputs[own][i + lane_index()] = pair.x;
-            staging.inputs[own][i + kWarp + lane_index()] = pair.y;
-          }
+          row.copy(first, size, staging.inputs[own]);
           __syncthreads();
           staged = first;
         }

@@ -73,9 +73,10 @@ namespace emulator {
 // What the tests may read and set.
 struct Meters {
   int64_t launches, graph_launches, kernels_run, gemms_run, allocations, bytes_to_host;
-  int64_t bytes_in_use, capacity;
-  int64_t spoil_captures;  // as another thread does that waits for the whole GPU
-  int64_t gemm_fault;      // how many terms cuBLAS leaves out of each sum
+  int64_t bytes_in_use;
+  int64_t capacity, total;  // what may be allocated, and what the GPU says it has
+  int64_t spoil_captures;   // as another thread does that waits for the whole GPU
+  int64_t gemm_fault;       // how many terms cuBLAS leaves out of each sum
 };
 extern "C" Meters emulator_meters;
 

@@ -25,7 +25,7 @@ struct CUstream_st {
 
 namespace emulator {
 
-Meters emulator_meters = {0, 0, 0, 0, 0, 0, 0, int64_t(2) << 30, 0, 0};
+Meters emulator_meters = {0, 0, 0, 0, 0, 0, 0, int64_t(2) << 30, int64_t(2) << 30, 0, 0};
 
 namespace {
 
@@ -84,7 +84,7 @@ cudaError_t cudaSetDevice(int gpu) { return gpu == 0 ? cudaSuccess : cudaErrorIn
 
 // One multiprocessor, so that even a small product gives each block several panels.
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int) {
-  *properties = {"emulated GPU", 0, 0, 1, size_t(meters.capacity)};
+  *properties = {"emulated GPU", 0, 0, 1, size_t(meters.total)};
   return cudaSuccess;
 }
 
@@ -120,7 +120,7 @@ cudaError_t cudaFreeHost(void* memory) { return std::free(memory), cudaSuccess; 
 
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
   const std::lock_guard lock(mutex);
-  *total = meters.capacity;
+  *total = meters.total;
   *free = max<int64_t>(meters.capacity - meters.bytes_in_use, 0);
   return cudaSuccess;
 }
