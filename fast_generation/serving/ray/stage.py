@@ -7,10 +7,12 @@ import hashlib
 import json
 import os
 import re
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
+import ray
 from ray.data import ActorPoolStrategy, Dataset
 
 from fast_generation import _kinds as kinds
@@ -53,6 +55,14 @@ def generate(
     for name, count in (("replicas", replicas), ("batch_size", batch_size)):
         if kinds.INTEGER.check(name, count) < 1:
             raise ValueError(f"{name} is {count}; it must be at least 1")
+    reserved = replicas * replica.resources["num_cpus"]
+    if ray.is_initialized() and reserved + 1 > (cpus := ray.cluster_resources().get("CPU", 0)):
+        warnings.warn(  # not an error, because a cluster may grow
+            f"the replicas reserve {reserved} CPUs, reading and writing need one more, and the "
+            f"cluster has {cpus:g}: the job will wait for more; lower replicas or threads",
+            RuntimeWarning,
+            stacklevel=2,
+        )
     # Small blocks spread over the replicas, and a task has one block of output. Ray resumes a task
     # after the blocks that it has delivered, which only works if a rerun cuts them alike.
     return dataset.repartition(target_num_rows_per_block=batch_size).map_batches(

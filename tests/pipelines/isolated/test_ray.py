@@ -78,6 +78,13 @@ def test_a_killed_worker_loses_no_row_and_repeats_none(ray, checkpoint, local, t
     assert "is None" in bad["generated_error"]
 
 
+def test_replicas_that_would_starve_the_reader_get_a_warning(ray, checkpoint):
+    from fast_generation.serving.ray import generate
+
+    with pytest.warns(RuntimeWarning, match="reserve 3 CPUs.*cluster has 3"):
+        generate(ray.data.range(1), checkpoint, replicas=3)
+
+
 def test_the_offline_example(ray, checkpoint, local, tmp_path):
     (tmp_path / "prompts.txt").write_text("\n".join(PROMPTS))
     command = (SCRIPTS / "offline.py", checkpoint, "prompts.txt", "out", "--max-new-tokens", 7)
