@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
@@ -19,6 +20,8 @@ class Watch:
 
     def __init__(self, each_step: bool) -> None:
         self.each_step = each_step
+        self.rests_until = 0.0
+        """Until this `time.monotonic()`, it is not told of steps."""
         self.loop = asyncio.get_running_loop()
         self.moved = asyncio.Event()
         self.failure: Exception | None = None
@@ -68,7 +71,8 @@ class Driver:
             self._tell(everyone=not busy or self._ended != before)
 
     def _tell(self, *, everyone: bool) -> None:
-        told = [watch for watch in self._watches.copy() if everyone or watch.each_step]
+        now, watches = time.monotonic(), self._watches.copy()
+        told = [w for w in watches if everyone or (w.each_step and now >= w.rests_until)]
         for loop in {watch.loop for watch in told}:
             with contextlib.suppress(RuntimeError):  # it has closed
                 loop.call_soon_threadsafe(_wake, [watch for watch in told if watch.loop is loop])

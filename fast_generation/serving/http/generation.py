@@ -25,6 +25,8 @@ from fast_generation.serving.http.model import ServedModel, rows_per_prompt
 
 # The engine admits in order, so one order queues only a quarter of a batch at a time.
 _ROWS_AT_ONCE = 64
+# Faster than anyone reads. Each write takes time from the cores that generate.
+_SECONDS_BETWEEN_WRITES = 0.04
 _TURN_SECONDS = 0.005  # after this much work on its pieces, an order lets the others have the loop
 
 _Followed = tuple[Follower, Continuation]
@@ -151,6 +153,8 @@ class Generation:
                     new, turn_end = [], time.perf_counter() + _TURN_SECONDS
             live = {index: row for index, row in live.items() if not row.ended}
             if new:
+                if not self._request.rest.get("stop"):  # which should end its row at once
+                    watch.rests_until = time.monotonic() + _SECONDS_BETWEEN_WRITES
                 yield new
 
     def _poll(self, index: int, row: Row, choices: list[_Choice]) -> Iterator[Piece]:
