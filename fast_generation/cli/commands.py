@@ -115,12 +115,12 @@ def _run_file(kind: type[Task], arguments: Namespace) -> int:
                         resumption.write(row, text, lines_each)
         if tally.rows and tally.bad == tally.rows:
             return _REFUSED
-        resumption.finish()
+        resumption.finish(rows_left_out=tally.bad > 0)
     task.finish()
     if not tally.rows:
         notice(f"{source.name} holds no prompt")
-    elif source.skipped:
-        notice(f"skipped in {source.name}: {source.skipped}")
+    for remark in source.remarks.values():
+        notice(remark)
     if tally.bad:
         notice(f"{tally.bad} of {tally.rows} rows got no result")
     return _SOME_ROWS_BAD if tally.bad else 0

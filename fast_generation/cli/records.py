@@ -15,12 +15,13 @@ from typing import Any
 from fast_generation import _kinds as kinds
 from fast_generation.cli.flags import UsageError
 from fast_generation.cli.lines import Line, Row, read_lines
-from fast_generation.cli.tables import Table, name_key
+from fast_generation.cli.tables import HEADER_SEARCH, Table, is_bare_list, name_key
 from fast_generation.options import NAMES
 
 _INPUT_KEYS = ("text", "prompt", "input", "ids", "input_ids", "messages")
 _SUFFIXES = dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl") | {".csv": "csv", ".tsv": "tsv"}
 _JSON_START = re.compile(r'\s*(\{\s*"|\[\s*(\{\s*"|\d+(\s*,\s*\d+)*\s*\]\s*$))')
+_ONE_A_LINE = "the file must hold one input a line, as `jq -c '.[]'` writes a list"
 
 
 class Source:
@@ -35,15 +36,15 @@ class Source:
         if piped and (sys.stdin is None or (arguments.input is None and sys.stdin.isatty())):
             raise UsageError("there is no prompt; pass TEXT or --input FILE, or pipe lines in")
         self.name: str = "standard input" if piped else arguments.input
-        self._format = arguments.format or _SUFFIXES.get(PurePath(self.name).suffix.lower())
+        self._format: str | None = arguments.format
         self._column: str | None = arguments.column
         chosen = {"target": getattr(arguments, "target_column", None)}
         self._chosen = {field: name for field, name in chosen.items() if name is not None}
         self._fields = {field: field for field in fields} | self._chosen
         self.count: int | None = None
         self.digest: str | None = None
-        self.skipped = ""
-        """The lines that are no rows, in words, once all have been read."""
+        self.remarks: dict[str, str] = {}
+        """How the file was understood, by topic, once all of it has been read."""
         self._file = open(  # noqa: SIM115
             sys.stdin.fileno() if piped else arguments.input,
             encoding=arguments.encoding or "utf-8",
@@ -69,19 +70,26 @@ class Source:
             return
         lines = itertools.chain([first], lines)
         named = self._column is not None or bool(self._chosen)
-        form = self._format or ("jsonl" if _JSON_START.match(first.text) else None)
+        form = self._format or _SUFFIXES.get(PurePath(self.name).suffix.lower())
+        if form in ("csv", "tsv") and not (named or self._format):
+            top = list(itertools.islice(lines, HEADER_SEARCH))
+            lines = itertools.chain(top, lines)
+            if is_bare_list(top):
+                form = None
+                self.remarks["header"] = (
+                    f"each line of {self.name} is an input; if one is a header, pass --column"
+                )
+        form = form or ("jsonl" if _JSON_START.match(first.text) else None)
         if form in ("csv", "tsv") or (form is None and named):
             yield from self._table_rows(lines, first)
             return
         if form == "text" and named:
             raise UsageError("--format text has no columns; leave out the format or the column")
         if form == "jsonl" and first.text.strip() in ("[", "{", "[{"):
-            raise ValueError(
-                f"{self.name} is one JSON value on many lines; it must hold one input a line, "
-                "as `jq -c '.[]'` writes a list"
-            )
+            raise ValueError(f"{self.name} is one JSON value on many lines; {_ONE_A_LINE}")
         for count, line in enumerate(filter(_is_filled, lines), 1):
-            self.skipped = f"blank lines: {line.number - count}" if line.number > count else ""
+            if blank := line.number - count:
+                self.remarks["skipped"] = f"blank lines skipped in {self.name}: {blank}"
             if form == "jsonl" and not line.fault:
                 yield self._json_row(line)
             else:
@@ -100,7 +108,14 @@ class Source:
         fields = {field: name for field, name in self._fields.items() if field != "title"}
         table = Table(lines, self.name, self._column, fields, list(self._chosen))
         if table.first_line > first.number:
-            self.skipped = f"everything above the header on line {table.first_line}"
+            self.remarks["skipped"] = (
+                f"skipped in {self.name}: everything above the header on line {table.first_line}"
+            )
+        if table.unasked:
+            self.remarks["columns"] = (
+                f"also used from {self.name}: {', '.join(map(repr, table.unasked))}; "
+                "rename a column that means something else"
+            )
         return iter(table)
 
     def _json_row(self, line: Line) -> Row:
@@ -108,6 +123,8 @@ class Source:
             value = json.loads(line.text)
             if isinstance(value, dict):
                 return Row(line.number, *self._from_object(value))
+            if isinstance(value, list) and value and _is_whole_input(value[0]):
+                raise ValueError(f"it is a list of inputs; {_ONE_A_LINE}")
             return Row(line.number, value)
         except json.JSONDecodeError as error:
             fault = f"it is not JSON ({error.msg}, column {error.colno}); a line holds one value"
@@ -132,6 +149,11 @@ class Source:
 
 def _is_filled(line: Line) -> bool:
     return bool(line.fault or line.text.strip())
+
+
+def _is_whole_input(item: Any) -> bool:
+    """As opposed to an id or a message."""
+    return isinstance(item, str | list) or (isinstance(item, dict) and "role" not in item)
 
 
 def _one_key(value: dict[str, Any], names: Sequence[str]) -> str:

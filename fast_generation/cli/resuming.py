@@ -93,12 +93,14 @@ class Resumption:
             self._write_note("a", [row.line, count, row.fault])
         self._output.write(text)
 
-    def finish(self) -> None:
-        """A note with exceptions stays, as the output could not be counted without it."""
+    def finish(self, rows_left_out: bool) -> None:
+        """The note stays if the output alone does not show which row each result belongs to."""
         if self._more and self._kept_bytes < self._size:
             raise self._refusal("it holds more results than the input has rows")
         self._output.begin(self._kept_bytes)
-        if self._note and not (self._exceptions or self._has_exceptions):
+        numbered = self._arguments.json or self._arguments.line_numbers
+        ambiguous = self._exceptions or self._has_exceptions or (rows_left_out and not numbered)
+        if self._note and not ambiguous:
             self._note.unlink(missing_ok=True)
 
     def _write_note(self, mode: str, entry: object) -> None:

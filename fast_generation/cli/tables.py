@@ -60,6 +60,8 @@ class Table:
             if (found := self._columns([title])) or field in needed
             if found != [self._input]
         }
+        self.unasked = [header.cells[i].strip() for f, i in self._fields.items() if f not in needed]
+        """The columns that are used for their names alone."""
 
     def __iter__(self) -> Iterator[Row]:
         header, width = self._header, 0
@@ -109,7 +111,7 @@ class Table:
             )
         first = min(found, key=lambda row: (row.first_line, -len(row.cells)))
         if first.named > 1:
-            return first
+            return next((row for row in found if _heads_instead(row, first, seen)), first)
         # A title may be the column's name.
         below = (row.first_line for row in seen if row.named and row.first_line > first.last_line)
         after = next(below, None)
@@ -131,11 +133,33 @@ class Table:
         return found[0]
 
 
+def _heads_instead(row: _Header, first: _Header, seen: Sequence[_Header]) -> bool:
+    """A note may list the columns' names. Then more rows fit the real header than the note."""
+
+    def fitting_rows(header: _Header) -> int:
+        return sum(
+            1 < below.named <= len(header.cells)
+            for below in seen
+            if below.first_line > row.last_line and below.delimiter == header.delimiter
+        )
+
+    other_shape = row.delimiter != first.delimiter or row.named > len(first.cells)
+    return row.named > 1 and other_shape and fitting_rows(row) > fitting_rows(first)
+
+
+def is_bare_list(top: Sequence[Line]) -> bool:
+    """Whether these first lines show neither a header nor a second column."""
+    return all(
+        len(row.cells) < 2 and name_key("".join(row.cells)) not in _USUAL_COLUMNS
+        for row in _readings(top)
+    )
+
+
 def _shown(cells: Sequence[str]) -> str:
     return ", ".join(kinds.show(cell.strip()) for cell in cells[:30] if cell.strip())
 
 
-def _readings(top: list[Line]) -> Iterator[_Header]:
+def _readings(top: Sequence[Line]) -> Iterator[_Header]:
     """The row that would start at each line, with each delimiter."""
     for start, line in enumerate(top):
         for delimiter in _DELIMITERS:

@@ -58,6 +58,14 @@ LAYOUTS = {
         [4, 6, 7],
     ),
     "title like the column": ("a.csv", f'Text,\nid,text\n1,"{A}"\n2,{B}\n3,{C}\n', "", [3, 4, 5]),
+    "note on columns": ("a.csv", f'Has id, text\nid;text\n1;"{A}"\n2;{B}\n3;{C}\n', "", [3, 4, 5]),
+    "key and value": (
+        "a.csv",
+        f'Kind,text\ni,n,text\n1,1,"{A}"\n2,2,{B}\n3,3,{C}\n',
+        "",
+        [3, 4, 5],
+    ),
+    "cells like the column": ("a.csv", f'k,text\ntext,"{A}"\ntext,{B}\nb,{C}\n', "", [2, 3, 4]),
     "sep=": ("a.csv", f'sep=;\ntext;n\n"{A}";1\n{B};2\n{C}\n', "", [3, 4, 5]),
     "spaces": ("a.csv", f'"id", "text"\n1, "{A}"\n2, {B} \n3, {C}\n', "", [2, 3, 4]),
     "last delimiter": ("a.csv", f'id,text\n1,"{A}",\n2,{B},\n3,{C},\n', "", [2, 3, 4]),
@@ -97,6 +105,17 @@ def test_what_a_csv_writer_writes_is_read_back(rows, delimiter, quoting):
     assert found == [text for _, text, _ in rows if text.strip()]
 
 
+def test_a_list_without_header_or_columns_is_text_whatever_its_name(score, generator):
+    status, found, err = score("a.csv", "one thing\nanother")
+    assert (status, found) == (0, scored(generator, [1, 2], ["one thing", "another"]))
+    assert "--column" in err
+
+
+def test_a_column_that_is_used_unasked_is_named(score):
+    assert "'Target'" in score("a.csv", "text,Target\nab,1")[2]
+    assert score("a.csv", "text,Target\nab,1", "--target-column", "target")[2] == ""
+
+
 def test_quotes_in_a_tsv_without_quoting_are_text(score, generator):
     texts = ['"Hi" she said', '"open', 'a 5" nail']
     content = "n\ttext\n" + "".join(f"1\t{text}\n" for text in texts)
@@ -116,6 +135,7 @@ def test_quotes_in_a_tsv_without_quoting_are_text(score, generator):
         ("a.jsonl", '{"text": "ab", "target": 5}', "target is 5"),
         ("a.jsonl", '{"text": "ab", "top_k": 5}', "use --top-k"),
         ("a.jsonl", "[1, 999]", "999"),
+        ("a.jsonl", '[{"text": "ab"}, {"text": "cd"}]', "one input a line"),
         pytest.param("a.jsonl", "[" * 100_000, "recursion", id="deep"),
         ("a.csv", "2,one, two", "3 cells and the header 2"),
         ("a.csv", "2,", "'text' is empty"),

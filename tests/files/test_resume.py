@@ -70,6 +70,18 @@ def test_an_output_cut_anywhere_is_finished(words, run, source, output, monkeypa
         output.write_bytes(whole[:cut])
         status, _, err = run(*words, "--resume")
         assert (status, output.read_bytes(), "line 4 of" in err) == (3, whole, True), cut
+    numbered = "--json" in words or "--line-numbers" in words
+    assert Path(f"{output}.resume").exists() != numbered
+
+
+def test_a_mended_row_does_not_shift_plain_results(run, source, output):
+    words = ("score", "-i", source, "-o", output, "--resume")
+    assert run(*words)[0] == 3
+    before = output.read_bytes()
+    source.write_bytes(source.read_bytes().replace(b"too long " * 39, b""))
+    status, _, err = run(*words)
+    assert (status, "the input has changed" in err, output.read_bytes()) == (1, True, before)
+    assert run(*words[:-1])[0] == 0
     assert {path.name for path in output.parent.iterdir()} == {"in.txt", "out"}
 
 

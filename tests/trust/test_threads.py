@@ -1,10 +1,13 @@
 """Threads, forks and exits."""
 
+import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from ctypes import byref, c_char_p, c_void_p
 
 import pytest
 
+from fast_generation import _library
 from tests.trust.support import in_new_process, tiny_generator
 
 SEARCHES = [{}, {"do_sample": True, "seed": 1}, {"num_beams": 3}, {"repetition_penalty": 2}]
@@ -43,6 +46,19 @@ def in_eight_threads(call):
         return list(pool.map(together, range(8)))
 
 
+def passes_of(fused):
+    """Opens the engine that the op keeps for these weights."""
+    tensors, spec, name = fused._snapshot
+    spans = [(tensor.data_ptr(), tensor.size) for tensor in tensors]
+    weights = (_library.Weight * len(spans))(*spans)
+    place = _library.Placement(b"cpu", fused._threads, None, name.encode())
+    engine, info = c_void_p(), c_char_p()
+    _library.call("fg_engine_open", byref(place), spec.encode(), weights, len(spans), byref(engine))
+    _library.call("fg_engine_info", engine, byref(info))
+    _library.load().fg_engine_free(engine)
+    return json.loads(info.value)["passes"]
+
+
 def test_eight_threads_get_the_serial_results():
     generator = tiny_generator(text=True)
 
@@ -79,6 +95,22 @@ def test_eight_threads_share_a_wrapper():
 
     serial = [call(index) for index in range(8)]
     assert in_eight_threads(call) == serial
+
+
+def test_eight_threads_share_a_wrappers_batch():
+    """A wrapper has no callback to hold its calls together, so they get many chances to meet."""
+    from tests.wrappers import harness
+
+    wrapper = harness.wrap("gpt", threads=1, draft=None)
+
+    def passes_for(calls):
+        before = passes_of(wrapper._fused)
+        calls(lambda _: wrapper([[5, 6]] * 16, **harness.GREEDY, min_length=10))
+        return passes_of(wrapper._fused) - before
+
+    serial = passes_for(lambda call: [*map(call, range(8))])
+    assert serial == 80
+    assert any(passes_for(in_eight_threads) < serial for _ in range(2000))
 
 
 @pytest.mark.parametrize(
