@@ -99,6 +99,8 @@ def reading(path: Path) -> Iterator[MappedFile]:
         raise OSError(f"{path} cannot be read: {error.strerror or error}") from error
     except Exception as error:
         reason = str(error)[:200] or "it ends too early"
+        if isinstance(error, KeyError):  # its text is a bare key, such as an unknown opcode
+            reason = "it is damaged, or of another format"
         raise ValueError(
             f"{path} cannot be read as a file of weights ({reason}); fetch it again"
         ) from error
