@@ -30,7 +30,7 @@ def main():
         cpus = arguments.replicas * arguments.threads + 1
         ray.init("local", num_cpus=cpus, include_dashboard=False)
     results = generate(
-        ray.data.read_text(arguments.input),
+        ray.data.read_text(arguments.input, encoding="utf-8-sig"),
         arguments.model,
         column="text",
         replicas=arguments.replicas,

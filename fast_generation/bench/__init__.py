@@ -7,11 +7,13 @@ import signal
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
+from pathlib import Path
 
 import numpy as np
 
 from fast_generation.bench.trial import Trial, Workload, run_trial
 from fast_generation.engine import check_draft, machine_peak
+from fast_generation.exports.manifest import is_export, verify
 from fast_generation.packing import check_precision
 
 PRECISIONS = ("float32", "bfloat16", "float16", "int8", "int4")
@@ -34,27 +36,45 @@ class Report:
     memory_bytes: int
     share_of_limit: float
     compared_tokens: int
-    same_top_token: float
-    same_output: float
+    same_top_token: float | None
+    same_output: float | None
 
 
-def compare(workload: Workload, precisions: Sequence[str]) -> Iterator[Report]:
-    """A report per precision, as each is measured. float32, the reference, always comes first."""
-    precisions = list(dict.fromkeys(["float32", *precisions]))
+def compare(workload: Workload, precisions: Sequence[str] | None) -> Iterator[Report]:
+    """A report per precision, as each is measured. float32, the reference, comes first.
+
+    None asks for all that the model can have. An export has only its own.
+    """
+    if is_export(workload.model):
+        precisions = [_exported_precision(workload.model, precisions or ())]
+    else:
+        precisions = list(dict.fromkeys(["float32", *(precisions or PRECISIONS)]))
     for precision in precisions:
         check_precision(precision)
         check_draft(workload.load.get("draft", "auto"), precision)
-    reference = _in_fresh_process(workload, "float32", None)
+    reference = _in_fresh_process(workload, precisions[0], None)
     peak = machine_peak(reference.info["threads"])
     yield _report(reference, reference, peak)
     for precision in precisions[1:]:
         yield _report(_in_fresh_process(workload, precision, reference.outputs), reference, peak)
 
 
+def _exported_precision(folder: str, asked: Sequence[str]) -> str:
+    own = str(verify(Path(folder).expanduser())["model"]["precision"])
+    if set(asked) - {own}:
+        raise ValueError(
+            f"{folder} is an export, whose weights are in {own} alone; leave out --precision, "
+            "or compare precisions on the model that it was made from"
+        )
+    return own
+
+
 def _report(trial: Trial, reference: Trial, peak: tuple[float, float]) -> Report:
     bytes_per_second, flops = peak
     limit = sum(max(size / bytes_per_second, work / flops) for size, work in trial.passes)
     same = [ours == theirs for ours, theirs in zip(trial.outputs, reference.outputs, strict=True)]
+    agreeing = np.equal(trial.top_tokens, reference.top_tokens)
+    compared = reference.info["precision"] == "float32"
     return Report(
         **trial.info,
         tokens=trial.tokens,
@@ -63,9 +83,9 @@ def _report(trial: Trial, reference: Trial, peak: tuple[float, float]) -> Report
         load_seconds=trial.load_seconds,
         memory_bytes=trial.memory_bytes,
         share_of_limit=limit / trial.seconds,
-        compared_tokens=len(trial.top_tokens),
-        same_top_token=float(np.mean(np.equal(trial.top_tokens, reference.top_tokens))),
-        same_output=float(np.mean(same)),
+        compared_tokens=len(agreeing) if compared else 0,
+        same_top_token=float(np.mean(agreeing)) if compared else None,
+        same_output=float(np.mean(same)) if compared else None,
     )
 
 

@@ -37,6 +37,6 @@ def line(report: Report) -> str:
         f"{report.first_token_seconds * 1e3:.1f} ms",
         f"{report.memory_bytes / 1e6:.0f} MB",
         f"{report.share_of_limit:.0%}",
-        f"{report.same_top_token:.1%}",
-        f"{report.same_output:.0%}",
+        "-" if report.same_top_token is None else f"{report.same_top_token:.1%}",
+        "-" if report.same_output is None else f"{report.same_output:.0%}",
     )

@@ -11,7 +11,7 @@ from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from fast_generation.bench import PRECISIONS, compare
+from fast_generation.bench import compare
 from fast_generation.bench.trial import Workload
 from fast_generation.cli import bench as bench_table
 from fast_generation.cli.flags import UsageError
@@ -47,7 +47,7 @@ def bench(arguments: Namespace) -> int:
     rows = list(with_flags(rows, arguments, bench_table.SEED))
     inputs, options = call_of(rows, bench_table.DEFAULT_OPTIONS | arguments.options, arguments.chat)
     loading = dict(arguments.load)
-    precisions = loading.pop("precision", PRECISIONS)
+    precisions = loading.pop("precision", None)
     workload = Workload(
         arguments.model, loading, inputs, options, arguments.batch_size, arguments.rounds
     )

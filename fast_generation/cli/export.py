@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import fast_generation
 from fast_generation.cli import flags
 
-_ON_TEXT = ("stop", "title", "position_style", "include_prompt_in_result", "return_end_token")
+_ON_TEXT = (*flags.ON_TEXT, "title", "position_style")
 
 
 def main(words: Sequence[str]) -> int:

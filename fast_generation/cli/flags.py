@@ -35,7 +35,7 @@ class _Command:
 
 
 GENERATION = tuple(option for option in OPTIONS.values() if option.kind.parse)
-_ON_TEXT = ("stop", "include_prompt_in_result", "return_end_token")  # they act after the engine
+ON_TEXT = ("stop", "include_prompt_in_result", "return_end_token")  # they act after the engine
 _PRECISIONS = Option(
     "precision", kinds.TEXTS, "Those to compare with float32, such as int8,int4. Default: all."
 )
@@ -47,7 +47,7 @@ _COMMANDS = {
     ),
     "bench": _Command(
         "Measure each precision's speed, memory and agreement with float32.",
-        tuple(option for option in GENERATION if option.name not in _ON_TEXT),
+        tuple(option for option in GENERATION if option.name not in ON_TEXT),
         tuple(_PRECISIONS if option.name == "precision" else option for option in LOAD_ARGUMENTS),
         "four built-in prompts",
     ),
@@ -93,7 +93,7 @@ def _reader(option: Option) -> Callable[[str], Any]:
     return read
 
 
-def _positive(word: str) -> int:
+def positive(word: str) -> int:
     if not word.isdecimal() or int(word) < 1:
         raise argparse.ArgumentTypeError(f"{word!r} is not a positive integer")
     return int(word)
@@ -184,7 +184,7 @@ def _command_parser(name: str) -> Parser:
             "--chat", action="store_true", help="Send each text as a user's message."
         )
     if name == "bench":
-        count: dict[str, Any] = {"type": _positive, "metavar": "N"}
+        count: dict[str, Any] = {"type": positive, "metavar": "N"}
         parser.add_argument("--batch-size", default=1, help="Texts at once (default: 1).", **count)
         parser.add_argument("--rounds", default=3, help="Timed rounds (default: 3).", **count)
     return parser

@@ -33,7 +33,12 @@ def _parser() -> flags.Parser:
     add = parser.add_argument
     add("model", metavar="MODEL", help="A hub name, a checkpoint's folder or an export.")
     add("--host", metavar="H", help=f"Default: {_HOST}, which only this machine can reach.")
-    add("--port", metavar="P", type=_port, help=f"Default: {_PORT}. 0 takes a free one.")
+    add(
+        "--port",
+        metavar="P",
+        type=_port,
+        help=f"Default: {_PORT}, or 18080 on Paddle Serving. 0 takes a free one.",
+    )
     add("--name", help="The model's name in the API. Default: MODEL.")
     add(
         "--api-key",
@@ -44,11 +49,16 @@ def _parser() -> flags.Parser:
         ("--max-queue", f"Requests that may run or wait (default: {limits.MAX_QUEUE})."),
         ("--max-body-bytes", f"A request's largest size (default: {limits.MAX_BODY_BYTES})."),
     ):
-        add(flag, metavar="N", type=flags._positive, help=meaning)
+        add(flag, metavar="N", type=flags.positive, help=meaning)
     add = parser.add_argument_group("Paddle Serving").add_argument
     add("--paddle-serving", action="store_true", help="Start Paddle Serving's pipeline instead.")
     add("--config", metavar="FILE", help="Its config.yml.")
-    add("--rpc-port", metavar="P", type=_port, help="Its gRPC port; --port is its HTTP port.")
+    add(
+        "--rpc-port",
+        metavar="P",
+        type=_port,
+        help="Its gRPC port (default: 18090); --port is for HTTP.",
+    )
     return parser
 
 
@@ -85,17 +95,19 @@ def _http(parsed: Namespace) -> int:
         raise RuntimeError(str(error)) from None
     from fast_generation.loading import load
 
-    api_key = parsed.api_key or os.environ.get(_KEY_VARIABLE)
+    if (api_key := parsed.api_key or os.environ.get(_KEY_VARIABLE)) == "":
+        raise ValueError(f"${_KEY_VARIABLE} is empty; give it a key, or unset it")
+    name = parsed.name or parsed.model
+    settings = {
+        "name": name,
+        "api_key": api_key,
+        "max_queue": parsed.max_queue or limits.MAX_QUEUE,
+        "max_body_bytes": parsed.max_body_bytes or limits.MAX_BODY_BYTES,
+    }
+    http.check_settings(**settings)
     with http.bind(parsed.host or _HOST, _PORT if parsed.port is None else parsed.port) as listener:
-        name = parsed.name or parsed.model
-        app = http.create_app(
-            load(parsed.model, **parsed.load),
-            name=name,
-            api_key=api_key,
-            defaults=parsed.options,
-            max_queue=parsed.max_queue or limits.MAX_QUEUE,
-            max_body_bytes=parsed.max_body_bytes or limits.MAX_BODY_BYTES,
-        )
+        generator = load(parsed.model, **parsed.load)
+        app = http.create_app(generator, defaults=parsed.options, **settings)
         host, port = listener.getsockname()[:2]
         if not (api_key or ipaddress.ip_address(host).is_loopback):
             notice(f"anyone who can reach {host} may use the model; --api-key would guard it")

@@ -43,6 +43,12 @@ def choose_defaults(layout: Layout, own: Defaults, keywords: Mapping[str, Any]) 
     )
 
 
+def check_choice(keywords: Mapping[str, Any]) -> None:
+    """What can be refused without the model: an unknown name, or a value for each input."""
+    chosen(keywords)
+    refuse_per_input(keywords)
+
+
 def chosen(keywords: Mapping[str, Any]) -> dict[str, tuple[str, Any]]:
     """As `by_name`, but None may also waive a checkpoint's setting that is no option."""
     return by_name({name: value for name, value in keywords.items() if value is not None})
@@ -60,7 +66,7 @@ def default_options(resolved: Mapping[str, Any], own: Mapping[str, Any]) -> dict
     if task == "alternatives":
         options["return_alternatives"] = True
         task = "beam" if "num_beams" in resolved else "greedy"
-    return _with_slices(options) | {"decode_strategy": _STRATEGIES[task]}
+    return with_slices(options) | {"decode_strategy": _STRATEGIES[task]}
 
 
 def defaults_to_json(defaults: ChosenDefaults) -> dict[str, Any]:
@@ -71,14 +77,20 @@ def defaults_to_json(defaults: ChosenDefaults) -> dict[str, Any]:
 
 
 def defaults_from_json(fields: Mapping[str, Any]) -> ChosenDefaults:
-    return ChosenDefaults(**{**fields, "options": _with_slices(fields["options"])})
+    return ChosenDefaults(**{**fields, "options": with_slices(fields["options"])})
 
 
-def _with_slices(options: dict[str, Any]) -> dict[str, Any]:
+def with_slices(options: dict[str, Any]) -> dict[str, Any]:
     """The engine and JSON hold `invalid_slices` as pairs."""
-    if "invalid_slices" not in options:
+    if (pairs := options.get("invalid_slices")) is None:
         return options
-    return options | {"invalid_slices": [slice(*pair) for pair in options["invalid_slices"]]}
+    if not (
+        isinstance(pairs, list) and all(isinstance(p, list | tuple) and len(p) == 2 for p in pairs)
+    ):
+        raise ValueError(
+            f"invalid_slices is {kinds.show(pairs)}; it must be pairs, such as [[0, 10]]"
+        )
+    return options | {"invalid_slices": [slice(*pair) for pair in pairs]}
 
 
 def refuse_per_input(keywords: Mapping[str, Any]) -> None:

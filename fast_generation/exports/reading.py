@@ -138,7 +138,7 @@ def open_contents(
         raise damaged(folder / WEIGHTS, str(error)) from None
     try:
         spec, defaults = _spec_from(saved["spec"]), defaults_from_json(manifest["defaults"])
-    except (TypeError, KeyError) as error:
+    except (TypeError, KeyError, ValueError) as error:
         raise damaged(folder / MANIFEST, f"does not describe a model ({error})") from None
     return PackedModel(spec, saved["precision"], buffers, saved["tensors"]), defaults
 

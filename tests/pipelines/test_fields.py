@@ -24,6 +24,11 @@ def test_inputs_are_json_or_what_the_pipeline_client_makes_of_a_list(fields, inp
         assert fields.read_fields({"inputs": value}) == {"inputs": inputs}
 
 
+def test_slices_come_as_pairs(fields):
+    request = {"text": "a", "options": '{"invalid_slices": [[1, 9]]}'}
+    assert fields.read_fields(request)["invalid_slices"] == [slice(1, 9)]
+
+
 def test_a_text_is_never_parsed(fields):
     request = {"text": '["a"]', "options": '{"num_beams": 2}'}
     assert fields.read_fields(request) == {"inputs": ['["a"]'], "num_beams": 2}

@@ -79,6 +79,7 @@ def test_what_is_wrong_for_every_row_fails_the_job(checkpoint, columns, argument
     ("arguments", "message"),
     [
         ({"num_beam": 4}, "did you mean num_beams"),
+        ({"seed": [1, 2]}, "one for each input"),
         ({"load": {"thread": 2}}, "thread"),
         ({"load": {"threads": None}}, "CPUs that Ray reserves"),
         ({"load": {"device": "cuda:1"}}, "GPU that Ray assigns"),
@@ -93,10 +94,20 @@ def test_mistakes_are_refused_before_a_worker_starts(arguments, message):
             start()
 
 
-@pytest.mark.parametrize("arguments", [{"seed": [1, 2]}, {"replicas": 0}, {"batch_size": "8"}])
+@pytest.mark.parametrize("arguments", [{"replicas": 0}, {"batch_size": "8"}])
 def test_the_stages_own_arguments_are_checked(arguments):
     with pytest.raises((ValueError, TypeError), match=f"{next(iter(arguments))} is"):
         generate(None, "model", **arguments)
+
+
+@pytest.mark.parametrize("arguments", [{"api_key": ""}, {"max_queue": 0}, {"max_body_bytes": "1"}])
+def test_the_deployments_own_arguments_are_checked(arguments):
+    with pytest.raises((ValueError, TypeError), match=f"^{next(iter(arguments))} "):
+        deployment("model", **arguments)
+
+
+def test_a_checkpoints_setting_can_be_waived():
+    assert deployment("model", min_p=None).name == "generation"
 
 
 def test_a_replica_reserves_what_it_uses_and_finds_its_folder(checkpoint, monkeypatch):

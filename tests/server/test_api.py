@@ -281,6 +281,14 @@ def test_every_field_of_the_client_is_known(client, types, own):
         ),
         ({}, {"num_beams": 2, "length_penalty": 2}, {"num_beams": 1, "max_tokens": 20}, {}),
         ({}, {"temperature": 0, "max_new_tokens": 20}, {}, {}),
+        ({}, {"temperature": 0, "max_new_tokens": 20}, {"top_p": 0.9, "seed": 5}, {}),
+        ({}, {"temperature": 0, "max_new_tokens": 20}, {"temperature": 1, "seed": 5}, SAMPLING),
+        (
+            {"min_p": 0.1},
+            {"min_p": None, "max_new_tokens": 20},
+            {"min_p": None, "seed": 5},
+            SAMPLING | {"min_p": None},
+        ),
         (
             {},
             {"temperature": 0.5, "seed": 5, "max_new_tokens": 20},

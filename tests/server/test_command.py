@@ -94,6 +94,13 @@ def test_bad_flags(folder, capsys, words, status, cause):
     assert cause in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(("key", "cause"), [("", "API_KEY is empty"), ("k\n", "no space")])
+def test_a_bad_key_is_refused_before_the_model_is_read(tmp_path, capsys, monkeypatch, key, cause):
+    monkeypatch.setenv("FAST_GENERATION_API_KEY", key)
+    assert cli.main(["serve", str(tmp_path), "--port", "0"]) == 1
+    assert cause in capsys.readouterr().err
+
+
 def test_a_taken_port_is_refused_before_the_model_is_read(capsys):
     with socket.create_server(("127.0.0.1", 0)) as other:
         assert cli.main(["serve", "no/such/folder", "--port", str(other.getsockname()[1])]) == 1

@@ -57,6 +57,7 @@ def test_bad_json(client, body):
         ({"temperature": 0.7, "num_beams": 2}, "temperature", "only to sampling"),
         ({"top_k": -1}, "top_k", "-1"),
         ({"bad_words_ids": [[1, 2]] * 40_000}, "bad_words_ids", "80000 entries"),
+        ({"invalid_slices": [0, 10]}, "invalid_slices", "pairs"),
         ({"stop": [3]}, "stop", "strings"),
         ({"seed": "x"}, "seed", "an integer"),
         ({"stream": "yes"}, "stream", "true or false"),

@@ -1,7 +1,7 @@
 """OpenAI's completion API over one `Generator`. `docs/server.md` describes it."""
 
 try:
-    from fast_generation.serving.http.app import create_app
+    from fast_generation.serving.http.app import check_settings, create_app
     from fast_generation.serving.http.listening import bind, run
 except ModuleNotFoundError as error:
     if error.name not in ("fastapi", "starlette", "prometheus_client", "uvicorn"):
@@ -11,4 +11,4 @@ except ModuleNotFoundError as error:
         name=error.name,
     ) from error
 
-__all__ = ["bind", "create_app", "run"]
+__all__ = ["bind", "check_settings", "create_app", "run"]

@@ -26,6 +26,14 @@ from fast_generation.serving.http.model import ServedModel
 _ROUTES = "POST /v1/completions and /v1/chat/completions, and GET /v1/models, /health and /metrics"
 
 
+def check_settings(name: str, api_key: str | None, max_queue: int, max_body_bytes: int) -> None:
+    """What `create_app` can refuse before a model is loaded."""
+    kinds.TEXT.check("name", name)
+    limits.check_counts(max_queue=max_queue, max_body_bytes=max_body_bytes)
+    if api_key is not None and not (isinstance(api_key, str) and api_key.strip() == api_key != ""):
+        raise ValueError("api_key must be text that is not empty and has no space at either end")
+
+
 def create_app(
     generator: Generator,
     *,
@@ -41,12 +49,8 @@ def create_app(
     `api_key` guards every route but /health. Beyond `max_queue` requests that run or wait, a
     request gets a 429.
     """
-    for argument, limit in (("max_queue", max_queue), ("max_body_bytes", max_body_bytes)):
-        if kinds.INTEGER.check(argument, limit) < 1:
-            raise ValueError(f"{argument} is {limit}; it must be at least 1")
-    if api_key is not None and not (isinstance(api_key, str) and api_key.strip() == api_key != ""):
-        raise ValueError("api_key must be text that is not empty and has no space at either end")
-    model = ServedModel(generator, kinds.TEXT.check("name", name), defaults or {})
+    check_settings(name, api_key, max_queue, max_body_bytes)
+    model = ServedModel(generator, name, defaults or {})
     service = Service(model, max_queue, max_body_bytes)
     page, page_headers = _page()
 

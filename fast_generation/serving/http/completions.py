@@ -57,7 +57,7 @@ class Service:
         """Long bodies take turns on one thread, where they hold up no stream and no short one."""
 
         def prepare() -> Generation:
-            order = read_order(body, chat, self.model.defaults.missing)
+            order = read_order(body, chat, self.model.waivable)
             return Generation(self.model, self._speller, order)
 
         if len(body) <= _QUICK_BODY_BYTES:

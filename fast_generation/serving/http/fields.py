@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fast_generation import _kinds as kinds
+from fast_generation.exports.defaults import with_slices
 from fast_generation.options import NAMES
 from fast_generation.serving import limits
 from fast_generation.serving.http.errors import ApiError
@@ -139,13 +140,10 @@ def _read_options(fields: dict[str, Any], order: Order, waivable: Collection[str
             order.options[name] = value
     if fields.get("stop") == "":
         order.options["stop"] = []
-    if (pairs := fields.get("invalid_slices")) is not None:
-        if not (
-            isinstance(pairs, list) and all(isinstance(p, list) and len(p) == 2 for p in pairs)
-        ):
-            message = f"invalid_slices is {show(pairs)}; it must be pairs, such as [[0, 10]]"
-            raise ApiError(message, "invalid_slices")
-        order.options["invalid_slices"] = [slice(*pair) for pair in pairs]
+    try:
+        order.options = with_slices(order.options)
+    except ValueError as error:
+        raise ApiError(str(error), "invalid_slices") from None
 
 
 def _check_size(name: str, value: Any) -> None:

@@ -13,8 +13,8 @@ from typing import Any
 from fast_generation import _kinds as kinds
 from fast_generation.defaults import Defaults, read_defaults
 from fast_generation.exports import ChosenDefaults, choose_defaults
+from fast_generation.exports.defaults import chosen
 from fast_generation.generator import Generator
-from fast_generation.options import by_name
 from fast_generation.request import Request
 from fast_generation.serving import limits
 from fast_generation.serving.http.errors import ApiError
@@ -26,8 +26,7 @@ _PROBE = "a"
 
 
 def _by_own_name(options: Mapping[str, Any]) -> dict[str, Any]:
-    given = by_name({keyword: value for keyword, value in options.items() if value is not None})
-    return {name: value for name, (_, value) in given.items()}
+    return {name: value for name, (_, value) in chosen(options).items()}
 
 
 def _with_switch(options: Mapping[str, Any], beams_by_default: bool) -> dict[str, Any]:
@@ -55,20 +54,25 @@ class ServedModel:
         """Refuses `options` that no request could run with."""
         self.name, self.engine, self.layout = name, generator._engine, generator._layout
         if self.layout.tokenizer is None:
-            raise ValueError(f"{name} has no tokenizer, and a server answers in text; pass one")
+            raise ValueError(
+                f"{name} has no tokenizer, and a server answers in text; "
+                "pass one with --tokenizer, or to load"
+            )
         self.tokenizer = self.layout.tokenizer
         self._created = int(time.time())
 
         own, exported = generator._defaults, isinstance(generator._defaults, ChosenDefaults)
         options = _with_switch(options, own.options.get("num_beams", 1) > 1)
         self.defaults: Defaults = choose_defaults(self.layout, own, options)
+        self.waivable = own.missing.keys()
         probe = Request(self.layout, self.defaults, [_PROBE], {})
         self.engine.submit([probe.row(0)], probe.options).close()
 
         given, task = _by_own_name(options), probe.options["task"]
         self._beams = task == "beam"
-        chosen = exported or given.keys() & {*_SWITCHES, "num_beams"}
-        if task == "greedy" and self.layout.spec.kind == "decoder" and not chosen:
+        self._cold = given.get("temperature") == 0
+        settled = exported or given.keys() & {*_SWITCHES, "num_beams"}
+        if task == "greedy" and self.layout.spec.kind == "decoder" and not settled:
             self.defaults = _with(self.defaults, decode_strategy="sampling")
         unstated = read_defaults(own.library, {}, has_encoder=False).options["max_new_tokens"]
         stated = (own.max_total, own.options["max_new_tokens"]) != (None, unstated)
@@ -93,10 +97,20 @@ class ServedModel:
         self.check_name(order.model)
         if order.chat and self._why_no_chat:
             raise ApiError(self._why_no_chat, "messages")
-        options = _with_switch(order.options, self._beams)
+        options = self._options_for(order)
         request = Request(self.layout, self._defaults_for(order), order.prompts, options)
         _add_openai_options(request, order)
         return request
+
+    def _options_for(self, order: Order) -> dict[str, Any]:
+        waived = self.waivable - self.defaults.missing.keys()
+        own = {name: value for name, value in order.options.items() if name not in waived}
+        options = _with_switch(own, self._beams)
+        # `n` or `top_p` alone does not overrule the server's temperature of 0.
+        overruled = _by_own_name(own).keys() & {"temperature", *_SWITCHES}
+        if self._cold and options.get("do_sample") and not overruled:
+            return _with_switch(own | {"temperature": 0}, self._beams)
+        return options
 
     def _defaults_for(self, order: Order) -> Defaults:
         """Where nothing else limits it, a completion has 16 tokens, and a reply all that fit."""

@@ -39,7 +39,8 @@ def serve(
     """Serves one model until SIGTERM or Ctrl-C, and returns the exit status.
 
     `load` holds arguments of `fast_generation.load`, and `options` the requests' defaults. `config`
-    is a config.yml with one op, whose ports `port` (HTTP) and `rpc_port` (gRPC) replace.
+    is a config.yml with one op, whose ports `port` (HTTP) and `rpc_port` (gRPC) replace. A port of
+    0 takes a free one.
     """
     compatibility.import_server()
     from fast_generation.serving.paddle_serving.config import read_config

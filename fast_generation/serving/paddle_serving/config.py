@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import socket
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -25,7 +27,12 @@ def read_config(
     if "http_port" not in settings and "rpc_port" not in settings:
         settings |= {"http_port": _HTTP_PORT, "rpc_port": _RPC_PORT}
     ports = {"http_port": port, "rpc_port": rpc_port}
-    settings |= {key: value for key, value in ports.items() if value is not None}
+    with contextlib.ExitStack() as held:  # so that two free ports differ
+        for key, value in ports.items():
+            if value == 0:
+                settings[key] = held.enter_context(socket.create_server(("", 0))).getsockname()[1]
+            elif value is not None:
+                settings[key] = value
     if settings.get("http_port") == settings.get("rpc_port"):
         raise ValueError(f"the HTTP and the gRPC port are both {settings['rpc_port']}; change one")
 

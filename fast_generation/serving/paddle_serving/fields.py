@@ -9,6 +9,7 @@ from typing import Any
 
 from fast_generation import _kinds as kinds
 from fast_generation.cli.tasks import json_line
+from fast_generation.exports.defaults import with_slices
 from fast_generation.results import Result
 
 _KEYS = ("text", "inputs", "options")
@@ -33,7 +34,7 @@ def read_fields(fields: Mapping[str, Any]) -> dict[str, Any]:
             f"options is {kinds.show(options)}; it must hold options by name, "
             'such as {"num_beams": 4}'
         )
-    return {"inputs": inputs, **options}
+    return {"inputs": inputs, **with_slices(options)}
 
 
 def write_fields(request: Mapping[str, Any], results: Sequence[Result]) -> dict[str, str]:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from fast_generation.options import by_name
+from fast_generation.exports.defaults import check_choice
 from fast_generation.serving import limits
 from fast_generation.serving.ray.replica import Replica
 
@@ -30,10 +30,11 @@ def deployment(
     # Not above, where each actor of a Ray Data stage would wait for them.
     from ray import serve
 
-    from fast_generation.serving.http import create_app
+    from fast_generation.serving.http import check_settings, create_app
 
     replica, name = Replica(source, load), os.fspath(source) if name is None else name
-    by_name(options)
+    check_settings(name, api_key, max_queue, max_body_bytes)
+    check_choice(options)
 
     def build() -> Any:
         return create_app(

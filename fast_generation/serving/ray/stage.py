@@ -15,9 +15,8 @@ import pyarrow as pa
 import ray
 from ray.data import ActorPoolStrategy, Dataset
 
-from fast_generation import _kinds as kinds
-from fast_generation.exports.defaults import refuse_per_input
-from fast_generation.options import by_name
+from fast_generation.exports.defaults import check_choice
+from fast_generation.serving import limits
 from fast_generation.serving.ray.replica import Replica
 
 # Stated, not inferred: a batch of failed rows must have the same schema as any other.
@@ -50,11 +49,8 @@ def generate(
     `seed_column`, or without that column a hash of `seed` and its input.
     """
     replica = Replica(source, load)
-    by_name(options)
-    refuse_per_input(options)
-    for name, count in (("replicas", replicas), ("batch_size", batch_size)):
-        if kinds.INTEGER.check(name, count) < 1:
-            raise ValueError(f"{name} is {count}; it must be at least 1")
+    check_choice(options)
+    limits.check_counts(replicas=replicas, batch_size=batch_size)
     reserved = replicas * replica.resources["num_cpus"]
     if ray.is_initialized() and reserved + 1 > (cpus := ray.cluster_resources().get("CPU", 0)):
         warnings.warn(  # not an error, because a cluster may grow

@@ -34,11 +34,11 @@ def export(checkpoint, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(export, tmp_path_factory):
-    http, rpc = free_ports(2)
-    flags = ("--paddle-serving", "--port", http, "--rpc-port", rpc, "--max-new-tokens", 12)
+    flags = ("--paddle-serving", "--port", 0, "--rpc-port", 0, "--max-new-tokens", 12)
     with PaddleServing(*SERVE, export, *flags, cwd=tmp_path_factory.mktemp("server")) as server:
-        server.endpoint = f"127.0.0.1:{rpc}"
-        yield server.start()
+        port = server.start().output.partition("gRPC on port ")[2].split()[0]
+        server.endpoint = f"127.0.0.1:{port}"
+        yield server
 
 
 def test_it_says_truly_that_it_listens_on_all_interfaces(server):

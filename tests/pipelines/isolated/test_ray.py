@@ -86,7 +86,7 @@ def test_replicas_that_would_starve_the_reader_get_a_warning(ray, checkpoint):
 
 
 def test_the_offline_example(ray, checkpoint, local, tmp_path):
-    (tmp_path / "prompts.txt").write_text("\n".join(PROMPTS))
+    (tmp_path / "prompts.txt").write_text("\r\n".join(PROMPTS), "utf-8-sig")
     command = (SCRIPTS / "offline.py", checkpoint, "prompts.txt", "out", "--max-new-tokens", 7)
     status, _, errors = python(*command, cwd=tmp_path)
     assert status == 0, errors
