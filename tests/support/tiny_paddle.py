@@ -11,8 +11,16 @@ import zlib
 import numpy as np
 import paddle
 from paddlenlp import transformers as nlp
+from paddlenlp.generation import LogitsProcessorList
 
 from fast_generation.paddle_models import make_runnable
+
+# Native `generate` edits a view of the last logits. Paddle 3.3 sends a list-indexed write to such a
+# view astray, which loses n-gram bans and corrupts the heap, so the reference edits a copy.
+_process = LogitsProcessorList.__call__
+LogitsProcessorList.__call__ = lambda self, ids, logits, **keywords: _process(
+    self, ids, paddle.to_tensor(logits.numpy()), **keywords
+)
 
 VOCAB, HIDDEN, HEADS, FFN, LAYERS, POSITIONS = 67, 32, 4, 40, 2, 96
 PAD, BOS, EOS, UNK, MASK = 0, 1, 2, 3, 4
