@@ -171,25 +171,42 @@ void test_queries(Backend& gpu, int vocabulary, int rows, bool tied) {
   }
 }
 
-// Every token that ties with the k-th may be drawn.
-void test_ties_with_the_last(Backend& gpu) {
-  Floats logits(300, 2);
-  logits.back() = 3;
-  Bench ours{gpu}, theirs{cpu_backend()};
-  for (uint64_t key = 0; key < 4; ++key) {
-    Query query;
-    query.mode = Query::Mode::kSample;
-    query.top_k = 2;
-    query.random_key = key;
-    Query expected = query;
-    ours.select(logits, query);
-    theirs.select(logits, expected);
-    CHECK(query.candidates[0].token == expected.candidates[0].token, "key ", key);
+void check_tokens(Backend& gpu, const Floats& logits, Query query, const char* subject) {
+  Query expected = query;
+  Bench{gpu}.select(logits, query);
+  Bench{cpu_backend()}.select(logits, expected);
+  CHECK(std::equal(query.candidates.begin(), query.candidates.end(), expected.candidates.begin(),
+                   expected.candidates.end(), [](auto& a, auto& b) { return a.token == b.token; }),
+        subject);
+}
+
+// Cases that random queries seldom hit, and in which the order of threads could matter.
+void test_delicate_queries(Backend& gpu) {
+  Floats tied(300, 2);
+  tied.back() = 3;
+  for (int round = 0; round < 12; ++round) {
+    const Floats logits = random_floats(2000);
+    Query many, penalising, drawing;
+    many.count = 100 + 9 * round;
+    check_tokens(gpu, logits, many, "as many as the threads' own best values can bound");
+
+    penalising.penalty = 100;
+    for (int token = 0; token < 2000; ++token) {
+      if (token % 50) penalising.penalised.push_back(token);
+    }
+    check_tokens(gpu, logits, penalising, "the best of the few that are not penalised");
+    penalising.edits_after_softmax = penalising.want_log_probs = true;
+    check_tokens(gpu, logits, penalising, "the same after the softmax");
+
+    drawing.mode = Query::Mode::kSample;
+    drawing.top_k = 2;
+    drawing.random_key = round;
+    check_tokens(gpu, tied, drawing, "a draw among those that tie with the k-th");
   }
 }
 
 void test_choices(Backend& gpu) {
-  test_ties_with_the_last(gpu);
+  test_delicate_queries(gpu);
   test_queries(gpu, 2500, 64, false);
   test_queries(gpu, 2500, 32, true);
   test_queries(gpu, 3, 32, false);
