@@ -167,6 +167,7 @@ void Engine::cancel(const std::shared_ptr<Request>* requests, size_t count) {
   const auto done = [](const std::shared_ptr<Request>& request) { return request->done; };
   if (count > 1)
     waiting_.erase(std::remove_if(waiting_.begin(), waiting_.end(), done), waiting_.end());
+  while (!waiting_.empty() && waiting_.back()->done) waiting_.pop_back();  // a job that only checks
   if (!stepping_) stepper_.drop_done();
   shared.changed.notify_all();
 }
