@@ -79,8 +79,8 @@ class Defaults:
             if name not in waived and _ONLY_IN.get(name, task) == task:
                 raise ValueError(
                     f"the checkpoint sets {name}={value!r}, which changes its tokens and is not "
-                    f"implemented; pass {name}=None or remove it from generation_config.json "
-                    "to generate without it"
+                    f"implemented; to generate without it, pass {name}=None, or remove it from the "
+                    "model's settings (generation_config.json, or the layer that was exported)"
                 )
 
 
