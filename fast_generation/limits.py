@@ -1,4 +1,4 @@
-"""The limits that are checked before the engine sees anything. docs/limits.md has them all."""
+"""The limits that are checked before the engine sees anything. docs/limits.md states them."""
 
 from __future__ import annotations
 
