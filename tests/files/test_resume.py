@@ -178,7 +178,6 @@ def test_a_real_signal(end, run, model, source, output):
         [*tiny.COMMAND, "score", model, "-o", output],
         stdin=subprocess.PIPE,
         stderr=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         process.stdin.write(rows.encode())
         process.stdin.flush()

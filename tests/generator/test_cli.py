@@ -179,7 +179,6 @@ def test_a_terminal_gets_text_as_it_comes_and_ctrl_c_ends_it():
         [*COMMAND, "generate", T5, ENGLISH[1], *lengths],
         stdout=device,
         stderr=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         os.close(device)
         start = os.read(screen, 3)

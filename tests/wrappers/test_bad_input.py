@@ -132,12 +132,10 @@ def test_ctrl_c_stops_a_long_call():
     fast, before = wrapper("t5"), generate("t5", **GREEDY)
     endless = {"max_length": 30_000, "min_length": 30_000, "num_return_sequences": 64}
     timer = threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT))
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     timer.start()
     try:
         with pytest.raises(KeyboardInterrupt):
             fast([ROWS[0]], **endless)
     finally:
         timer.cancel()
-        signal.signal(signal.SIGINT, previous)
     assert generate("t5", **GREEDY) == before
