@@ -146,9 +146,12 @@ def test_quality_needs_both_bounds(change, same_top, verdict):
     assert table("quality", entries).endswith(f"| 96.5% | {verdict} |")
 
 
-def test_the_prose_is_long_enough():
-    # These tokenizers give a word at least one token.
-    assert len(" ".join(quality.paragraphs()).split()) > quality.TOKENS
+@pytest.mark.parametrize("model", [GPT2, SMOL], ids=lambda model: model.name)
+def test_the_prose_is_long_enough(model):
+    _, targets = quality.windows(model, quality.TOKENS)
+    assert sum(map(len, targets)) == quality.TOKENS
+    with pytest.raises(ValueError, match="tokens of prose, not 1000000"):
+        quality.windows(model, 1_000_000)
 
 
 def test_runs_merge_and_a_failure_loses_nothing(tmp_path):
