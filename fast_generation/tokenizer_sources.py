@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -82,15 +82,12 @@ def checkpoint_tokenizer(source: Any, checkpoint: Checkpoint) -> text.Tokenizer 
 def save_tokenizer(tokenizer: text.Tokenizer, source: Any, facts: ModelFacts, folder: Path) -> None:
     """Writes what `open_tokenizer` made of `source` into an empty folder."""
     if isinstance(tokenizer, WordTokenizer):
-        words = {"source": tokenizer.source, "target": tokenizer.target}
-        words_and_unknown = words | {"unk_token": tokenizer.special["unk_token"]}
-        (folder / _WORDS).write_text(json.dumps(words_and_unknown))
+        (folder / _WORDS).write_bytes(_words_json(tokenizer))
         return
     if hasattr(source, "save_pretrained"):
         source.save_pretrained(str(folder))
     else:
-        home = tokenizer.files.path(*text.VOCABULARIES).parent
-        for path in {path for pattern in text.FILES for path in home.glob(pattern)}:
+        for path in _own_files(tokenizer):
             shutil.copyfile(path, folder / path.name)
     _bring_unsplit_tokens(tokenizer, folder)
     refusal = ValueError(
@@ -103,6 +100,25 @@ def save_tokenizer(tokenizer: text.Tokenizer, source: Any, facts: ModelFacts, fo
         raise refusal from error
     if saved is None or _behaviour(saved) != _behaviour(tokenizer):
         raise refusal
+
+
+def tokenizer_contents(tokenizer: text.Tokenizer) -> Iterator[bytes]:
+    """The files of a tokenizer that was read from a folder or an export."""
+    if isinstance(tokenizer, WordTokenizer):
+        yield _words_json(tokenizer)
+    else:
+        yield from (path.read_bytes() for path in _own_files(tokenizer))
+
+
+def _words_json(tokenizer: WordTokenizer) -> bytes:
+    words = {"source": tokenizer.source, "target": tokenizer.target}
+    return json.dumps(words | {"unk_token": tokenizer.special["unk_token"]}).encode()
+
+
+def _own_files(tokenizer: text.Tokenizer) -> list[Path]:
+    home = tokenizer.files.path(*text.VOCABULARIES).parent
+    found = {path for pattern in text.FILES for path in home.glob(pattern)}
+    return sorted(path for path in found if path.is_file())
 
 
 def _bring_unsplit_tokens(tokenizer: text.Tokenizer, folder: Path) -> None:

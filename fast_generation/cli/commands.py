@@ -98,7 +98,9 @@ def _run_file(kind: type[Task], arguments: Namespace) -> int:
         resumption, tally = Resumption(output, arguments, source.digest), _Tally(source.name)
         later = portions(with_flags(source, arguments, resumption.seed))
         first = list(itertools.islice(later, 1))  # a pipe's faults need not wait for the model
-        task = kind(load(arguments.model, **arguments.load), arguments)
+        generator = load(arguments.model, **arguments.load)
+        resumption.check_model(generator)
+        task = kind(generator, arguments)
         task.check([])
         lines_each = task.lines_each()
         with ProgressBar(source.count) as bar:

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import hashlib
 import itertools
 import json
 import secrets
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,9 @@ from fast_generation.cli.flags import UsageError
 from fast_generation.cli.lines import Row
 from fast_generation.cli.output import Output
 from fast_generation.cli.terminal import notice
+from fast_generation.engine import checksum
+from fast_generation.generator import Generator
+from fast_generation.tokenizer_sources import tokenizer_contents
 
 _WITHOUT_EFFECT = ("threads", "device", "draft")  # on the results, so they may change
 _FLAGS = ("chat", "json", "line_numbers", "target", "column", "target_column")
@@ -40,6 +44,24 @@ def _describe(arguments: Namespace, digest: str | None) -> dict[str, Any]:
     return dict(json.loads(json.dumps(run, default=repr)))
 
 
+def _model_hashes(generator: Generator) -> dict[str, str]:
+    """Of the contents, not the files' dates: a job that moves to another machine copies them."""
+    model, tokenizer = generator._engine.model, generator._layout.tokenizer
+    weights = checksum([(buffer.ctypes.data, buffer.nbytes) for buffer in model.buffers])
+    return {
+        "the model's weights or config": _hash([f"{weights} {model.spec_json()}".encode()]),
+        "the model's generation settings": _hash([repr(generator._defaults).encode()]),
+        "the tokenizer's files": _hash(tokenizer_contents(tokenizer) if tokenizer else ()),
+    }
+
+
+def _hash(parts: Iterable[bytes]) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part)
+    return digest.hexdigest()
+
+
 class Resumption:
     """Steps over the results that `output` holds. Without `--resume`, it holds none."""
 
@@ -57,7 +79,16 @@ class Resumption:
         """The first row's, unless `--seed` is given."""
         self._exceptions: dict[int | None, tuple[int, str | None]] = {}
         self._has_exceptions = False
+        self._model: dict[str, str] = {}
         self._noted = self._more and self._read_note()
+
+    def check_model(self, generator: Generator) -> None:
+        """A folder may have been trained into, or a hub name updated, since the run was begun."""
+        if self._note:
+            earlier, self._model = self._model, _model_hashes(generator)
+            for name, then in earlier.items():
+                if then != self._model.get(name):
+                    raise self._refusal(f"{name} have changed since it was begun")
 
     def unfinished(self, rows: Sequence[Row], lines_each: int) -> Sequence[Row]:
         """Of the next good rows, those that failed earlier, and those still without a result."""
@@ -85,7 +116,7 @@ class Resumption:
         if not self._output.begun:
             self._output.begin(self._kept_bytes)
             if not self._noted:
-                self._write_note("w", {"run": self._run, "seed": self.seed})
+                self._write_note("w", {"run": self._run, "model": self._model, "seed": self.seed})
 
     def write(self, row: Row, text: str, lines_each: int) -> None:
         if (count := text.count("\n")) != lines_each:
@@ -118,6 +149,7 @@ class Resumption:
         try:
             note = json.loads(first)
             earlier, self.seed = dict(note["run"]), int(note["seed"])
+            self._model = dict(note["model"])
         except (ValueError, TypeError, KeyError):
             raise self._refusal(f"{self._note} is damaged") from None
         for entry in exceptions:

@@ -34,7 +34,7 @@ def output(tmp_path):
 def interrupted(run, monkeypatch):
     """Runs a command with Ctrl-C in the middle of one of its writes."""
 
-    def interrupted(whole_writes, *words):
+    def interrupted(whole_writes, *words, **settings):
         write, left = Output.write, iter(range(whole_writes, -1, -1))
 
         def tearing(self, text):
@@ -45,7 +45,7 @@ def interrupted(run, monkeypatch):
 
         with monkeypatch.context() as patch:
             patch.setattr(Output, "write", tearing)
-            assert run(*words)[0] == 130
+            assert run(*words, **settings)[0] == 130
 
     return interrupted
 
@@ -147,6 +147,53 @@ def test_another_run_is_not_resumed(change, cause, run, interrupted, source, out
     other = {"model": folder} if change == "model" else {}
     status, _, err = run(*words, "--resume", *change * isinstance(change, tuple), **other)
     assert (status, cause in err, output.read_bytes()) == (1, True, before)
+
+
+def retrain(folder):
+    tensors = tiny.weights()
+    tensors["h.1.mlp.c_fc.weight"][3, 5] += 1
+    tiny.save(folder, tensors)
+
+
+def swap_two_tokens(folder):
+    saved = json.loads((path := folder / "tokenizer.json").read_bytes())
+    ids = saved["model"]["vocab"]
+    ids["r"], ids["w"] = ids["w"], ids["r"]
+    path.write_text(json.dumps(saved))
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (retrain, "weights or config"),
+        (lambda folder: tiny.save(folder, activation_function="relu"), "weights or config"),
+        (lambda folder: tiny.save(folder, repetition_penalty=2.0), "generation settings"),
+        (swap_two_tokens, "tokenizer's files"),
+    ],
+)
+def test_a_model_that_changed_in_place_is_not_resumed(
+    change, cause, run, source, output, folder, interrupted
+):
+    words = ("generate", *SAMPLING, "--seed", 5, "-i", source)
+    interrupted(3, *words, "-o", output, model=folder)
+    before = output.read_bytes()
+    change(folder)
+    status, _, err = run(*words, "-o", output, "--resume", model=folder)
+    assert (status, f"{cause} have changed" in err, output.read_bytes()) == (1, True, before)
+    tiny.save(folder)  # the same contents in new files
+    assert run(*words, "-o", output, "--resume", model=folder)[0] == 3
+    assert output.read_bytes().decode() == run(*words)[1]
+
+
+@pytest.mark.parametrize("precision", ["float32", "int4"])
+def test_another_process_on_another_instruction_set_resumes(
+    precision, interrupted, model, source, output, monkeypatch
+):
+    words = ("-i", source, "-o", output, "--precision", precision)
+    interrupted(3, "score", *words)
+    monkeypatch.setenv("FAST_GENERATION_ISA", "generic")
+    assert tiny.run_limited(["score", model, *words, "--resume"]).returncode == 3
+    assert output.read_text().count("\n") == 7
 
 
 @pytest.mark.parametrize(
