@@ -62,9 +62,9 @@ def bench(arguments: Namespace) -> int:
 def _run_texts(kind: type[Task], arguments: Namespace) -> int:
     """The texts of the command line are run all or none."""
     texts = (Row(None, text) for text in arguments.texts)
-    rows = list(with_flags(texts, arguments, secrets.randbits(63)))
     with Output(arguments.output) as output:
         task = kind(load(arguments.model, **arguments.load), arguments)
+        rows = list(with_flags(texts, arguments, task.exported.get("seed", secrets.randbits(63))))
         to_terminal = not (arguments.output or arguments.json) and sys.stdout.isatty()
         if to_terminal and isinstance(task, Generation) and (pieces := task.stream(rows)):
             for piece in pieces:
@@ -96,15 +96,15 @@ class _Tally:
 def _run_file(kind: type[Task], arguments: Namespace) -> int:
     with _source(arguments, kind.FIELDS) as source, Output(arguments.output) as output:
         resumption, tally = Resumption(output, arguments, source.digest), _Tally(source.name)
-        later = portions(with_flags(source, arguments, resumption.seed))
-        first = list(itertools.islice(later, 1))  # a pipe's faults need not wait for the model
+        later = iter(source)
+        first = next(portions(later), [])  # a pipe's faults need not wait for the model
         generator = load(arguments.model, **arguments.load)
         resumption.check_model(generator)
         task = kind(generator, arguments)
         task.check([])
-        lines_each = task.lines_each()
+        lines_each, seed = task.lines_each(), task.exported.get("seed", resumption.seed)
         with ProgressBar(source.count) as bar:
-            for portion in itertools.chain(first, later):
+            for portion in portions(with_flags(itertools.chain(first, later), arguments, seed)):
                 tally.rows += len(portion)
                 good = tally.good(sifted(portion, task, source.name))
                 if not (missing := tally.good(resumption.unfinished(good, lines_each))):

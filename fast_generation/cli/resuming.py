@@ -76,7 +76,7 @@ class Resumption:
         self._kept_bytes = 0
         self._more = self._size > 0
         self.seed: int = secrets.randbits(63)
-        """The first row's, unless `--seed` is given."""
+        """The first row's, unless `--seed` or an export gives one."""
         self._exceptions: dict[int | None, tuple[int, str | None]] = {}
         self._has_exceptions = False
         self._model: dict[str, str] = {}

@@ -57,6 +57,9 @@ class Task(ABC):
     def __init__(self, generator: Generator, arguments: Namespace) -> None:
         self._generator, self._arguments = generator, arguments
         self._engine = generator._engine
+        defaults = generator._defaults.options
+        self.exported = {name: defaults[name] for name in self.FIELDS if name in defaults}
+        """An export's own values, which hold where neither a flag nor the row has one."""
 
     @abstractmethod
     def check(self, rows: Sequence[Row]) -> None:
@@ -124,7 +127,7 @@ class Generation(Task):
             )
 
     def _request(self, rows: Sequence[Row]) -> Request:
-        options = self._arguments.options | {"seed": None}  # each row has its own
+        options = self.exported | self._arguments.options | {"seed": None}  # each row has its own
         return self._generator._request(*call_of(rows, options, self._arguments.chat))
 
     def _pieces(self, request: Request) -> Iterator[str]:
