@@ -8,7 +8,7 @@ from typing import Any
 
 from fast_generation import _kinds as kinds
 
-_LIBRARY_DEFAULTS = {"max_new_tokens": 20, "top_k": 50, "length_penalty": 1.0}
+LIBRARY_DEFAULTS = {"max_new_tokens": 20, "top_k": 50, "length_penalty": 1.0}
 
 _SHARED = [
     "max_new_tokens",
@@ -73,6 +73,8 @@ class Defaults:
     min_total: int | None = None
     """transformers' `max_length` and `min_length`, which count the prompt or the start token."""
     missing: dict[str, Any] = field(default_factory=dict)
+    rel_len: bool = False
+    """The translation Transformer's: each input's length adds to the default `max_new_tokens`."""
 
     def refuse_missing(self, task: str, waived: set[str]) -> None:
         for name, value in self.missing.items():
@@ -80,7 +82,7 @@ class Defaults:
                 raise ValueError(
                     f"the checkpoint sets {name}={value!r}, which changes its tokens and is not "
                     f"implemented; to generate without it, pass {name}=None, or remove it from the "
-                    "model's settings (generation_config.json, or the layer that was exported)"
+                    "model's generation_config.json"
                 )
 
 
@@ -88,7 +90,7 @@ def read_defaults(library: str, saved: Mapping[str, Any], has_encoder: bool) -> 
     settings = {name: value for name, value in saved.items() if value is not None}
     for name in settings.keys() & {"max_length", "min_length"}:
         settings[name] = kinds.INTEGER.check(f"the checkpoint's {name}", settings[name])
-    options: dict[str, Any] = _LIBRARY_DEFAULTS | {"beam_rule": library}
+    options: dict[str, Any] = LIBRARY_DEFAULTS | {"beam_rule": library}
     options |= {name: settings[name] for name in _APPLIED[library] if name in settings}
     if has_encoder:
         options.setdefault("decoder_start_token_id", settings.get("bos_token_id"))

@@ -73,6 +73,7 @@ class Request:
         self.spellings = {name: keyword for name, (keyword, _) in given.items()}
         self.default_limit = "max_new_tokens" not in given
         self._counts_prompt = self.default_limit and defaults.library == "transformers"
+        self._adds_source = self.default_limit and defaults.rel_len
         self._max_total = defaults.max_total if self.default_limit else None
         self._min_total = defaults.min_total if "min_new_tokens" not in given else None
         self.options["clamp_to_positions"] = self.default_limit
@@ -103,7 +104,7 @@ class Request:
             row,
             prefix=self._prefix(index, counted),
             seed=self._seeds[index],
-            max_new_tokens=self._own_limit(counted),
+            max_new_tokens=self._own_limit(counted, len(row.tokens)),
             min_new_tokens=max(self._min_total - counted, 0) if self._min_total else None,
         )
         return self._count_prompt(index, row) if self.rest.get("include_prompt_in_result") else row
@@ -131,10 +132,13 @@ class Request:
             row = dataclasses.replace(row, min_new_tokens=least)
         return row
 
-    def _own_limit(self, counted: int) -> int | None:
-        """transformers' default limit, which keeps even the last token in the position table."""
+    def _own_limit(self, counted: int, length: int) -> int | None:
+        """A default limit that depends on the input."""
+        if self._adds_source:
+            return int(self.options["max_new_tokens"]) + length
         if not self._counts_prompt:
             return None
+        # transformers keeps even the last token in the position table.
         total = self._max_total or counted + self.options["max_new_tokens"]
         return max(min(total, self.layout.decoder.max_positions) - counted, 1)
 

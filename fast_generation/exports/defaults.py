@@ -40,6 +40,7 @@ def choose_defaults(layout: Layout, own: Defaults, keywords: Mapping[str, Any]) 
         max_total=None if "max_new_tokens" in given else own.max_total,
         min_total=None if "min_new_tokens" in given else own.min_total,
         missing={name: value for name, value in own.missing.items() if name not in keywords},
+        rel_len=own.rel_len and "max_new_tokens" not in given,
     )
 
 

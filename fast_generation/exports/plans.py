@@ -66,7 +66,8 @@ def plan_source(
     # A limit that counts the prompt is fixed here for the shortest one.
     request = Request(layout, defaults, [[0]], {})
     row, resolved = request.row(0), dict(request.options)
-    resolved["max_new_tokens"] = row.max_new_tokens or resolved["max_new_tokens"]
+    if row.max_new_tokens and not defaults.rel_len:
+        resolved["max_new_tokens"] = row.max_new_tokens
     if row.min_new_tokens:
         resolved["min_new_tokens"] = row.min_new_tokens
 
@@ -79,6 +80,8 @@ def plan_source(
         op_layout.update(bos_token_id=facts.token_ids.get("bos_token_id"), full_length=True)
     elif spec.kind == "prefix_lm":
         op_layout.update(padding_side="left", restart_positions=not layout.dialogue)
+    elif defaults.rel_len:
+        op_layout.update(relative_length=True)
 
     with paddle.base.dygraph.guard():
         fused = FusedModel(model, **fused_with)
@@ -126,7 +129,7 @@ def plan_wrapper(
     defaults = ChosenDefaults(
         "wrappers",
         default_options(resolved, other_searches),
-        missing={"rel_len": True} if graph.layout.get("relative_length") else {},
+        rel_len=bool(graph.layout.get("relative_length")),
     )
     axes = _axes(graph)
     if not getattr(wrapper, "output_time_major", True):

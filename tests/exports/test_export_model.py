@@ -149,14 +149,22 @@ def test_a_layer_exports_with_its_vocabulary(tmp_path):
     assert fg.load(folder).generate("w9 ? w30")[0].text.split() == [WORDS[i] for i in best if i > 2]
 
 
-def test_only_the_graph_honours_rel_len(tmp_path):
+def test_rel_len_holds_in_the_graph_in_load_and_in_a_second_export(tmp_path):
     layer = translator(rel_len=True)
-    fg.export_model(layer, tmp_path, min_length=30)
-    expected = harness.sequences(layer(paddle.to_tensor(harness.pad(ROWS)), min_length=30))
-    assert predicted(tmp_path, ROWS)[0] == [row[:1] for row in expected]
-    with pytest.raises(ValueError, match="rel_len=None"):
-        fg.load(tmp_path).generate(ROWS)
-    assert len(fg.load(tmp_path).generate(ROWS, rel_len=None)[0].ids) == 8
+    first = fg.export_model(layer, tmp_path / "first", min_length=30)
+
+    def best(rows):
+        ids = layer(paddle.to_tensor(harness.pad(rows)), min_length=30)
+        return [row[:1] for row in harness.sequences(ids)]
+
+    for folder in (first, fg.export_model(first, tmp_path / "second")):
+        assert predicted(folder, ROWS)[0] == best(ROWS)
+        results = fg.load(folder).generate(ROWS)
+        assert [len(result.ids) for result in results] == [8 + len(row) for row in ROWS]
+        assert ids_of(results) == [best([row])[0] for row in ROWS]
+        assert len(fg.load(folder).generate(ROWS, max_new_tokens=3)[0].ids) == 3
+    fixed = fg.export_model(first, tmp_path / "fixed", max_new_tokens=3)
+    assert len(fg.load(fixed).generate(ROWS)[0].ids) == len(predicted(fixed, ROWS)[0][0][0]) == 3
 
 
 @pytest.mark.parametrize("kind", ["unimo", "pegasus", "plato", "cpm", "t5", "llama", "mbart50"])

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fast_generation import _kinds as kinds
-from fast_generation.defaults import Defaults, read_defaults
+from fast_generation.defaults import LIBRARY_DEFAULTS, Defaults
 from fast_generation.exports import ChosenDefaults, choose_defaults
 from fast_generation.exports.defaults import chosen
 from fast_generation.generator import Generator
@@ -74,7 +74,7 @@ class ServedModel:
         settled = exported or given.keys() & {*_SWITCHES, "num_beams"}
         if task == "greedy" and self.layout.spec.kind == "decoder" and not settled:
             self.defaults = _with(self.defaults, decode_strategy="sampling")
-        unstated = read_defaults(own.library, {}, has_encoder=False).options["max_new_tokens"]
+        unstated = LIBRARY_DEFAULTS["max_new_tokens"]
         stated = (own.max_total, own.options["max_new_tokens"]) != (None, unstated)
         self._has_limit = exported or stated or "max_new_tokens" in given
         self._why_no_chat = self._try_chat()
