@@ -75,6 +75,8 @@ class Defaults:
     missing: dict[str, Any] = field(default_factory=dict)
     rel_len: bool = False
     """The translation Transformer's: each input's length adds to the default `max_new_tokens`."""
+    always_forces_bos: bool = False
+    """A checkpoint's `forced_bos_token_id` follows only a one-token prompt; a chosen one any."""
 
     def refuse_missing(self, task: str, waived: set[str]) -> None:
         for name, value in self.missing.items():

@@ -16,7 +16,7 @@ from typing import Any
 from fast_generation import _kinds as kinds
 from fast_generation.strategy import STRATEGIES as STRATEGIES
 from fast_generation.strategy import choose_task, completes_by_beams
-from fast_generation.token_options import to_ids
+from fast_generation.token_options import BANS, to_ids
 
 
 @dataclass(frozen=True)
@@ -132,6 +132,8 @@ class Resolved:
     """For `Engine.submit`, or the op's `options` attribute."""
     rest: dict[str, Any]
     """Those of `ABOVE_ENGINE` that are set. `seed` and `prefix` are as the user passed them."""
+    bans: dict[str, Any]
+    """Those of `BANS` that are set, before they were merged for the engine."""
 
 
 def by_name(keywords: Mapping[str, Any]) -> dict[str, tuple[str, Any]]:
@@ -243,8 +245,9 @@ def resolve(
         values["eos_token_id"] = [e for e in ends if isinstance(e, str) or 0 <= e < vocab_size]
     _fit_defaults_to_rule(values, given)
     rest = {name: values.pop(name) for name in ABOVE_ENGINE if name in values}
+    bans = {name: values[name] for name in BANS if name in values}
     to_ids(values, vocab_size, unk_token_id, token_id, encode)
-    return Resolved({"task": task} | values, rest)
+    return Resolved({"task": task} | values, rest, bans)
 
 
 def _fit_defaults_to_rule(values: dict[str, Any], given: Mapping[str, object]) -> None:

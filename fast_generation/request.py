@@ -54,9 +54,9 @@ class Request:
             off = {NAMES[name].name for name in unset & NAMES.keys()}
             settings |= dict.fromkeys(off.intersection(_OFF_WITH_NONE))
         # Both libraries force a first token only after a sequence of length 1.
-        self._after_one_token = None
-        if layout.spec.encoder is None:
-            self._after_one_token = settings.pop("forced_bos_token_id", None)
+        self.after_one_token = None
+        if layout.spec.encoder is None and not defaults.always_forces_bos:
+            self.after_one_token = settings.pop("forced_bos_token_id", None)
 
         resolved = resolve(
             keywords,
@@ -66,7 +66,7 @@ class Request:
             token_id=tokenizer.token_id if tokenizer else None,
             encode=self._encode_static if tokenizer else None,
         )
-        self.options, self.rest = resolved.engine, resolved.rest
+        self.options, self.rest, self.bans = resolved.engine, resolved.rest, resolved.bans
         defaults.refuse_missing(self.options["task"], unset)
         self._check_rest()
 
@@ -145,10 +145,10 @@ class Request:
     def _prefix(self, index: int, counted: int) -> list[int]:
         first = self.options.get("forced_bos_token_id")
         if first is None and counted == 1:
-            first = self._after_one_token
+            first = self.after_one_token
         head = [] if first is None else [first]
         if (prefix := self._prefixes[index]) is None:
-            return head if self._after_one_token is not None else []
+            return head if self.after_one_token is not None else []
         return self.layout.continuation(f"the prefix of input {index}", prefix, head)
 
     def _encode_static(self, text: str) -> list[int]:

@@ -7,6 +7,9 @@ from typing import Any
 
 from fast_generation import _kinds as kinds
 
+BANS = ("bad_words_ids", "suppress_sequences", "suppress_tokens", "disable_unk")
+"""The engine takes these four as two."""
+
 
 def to_ids(
     values: dict[str, Any],

@@ -11,6 +11,7 @@ from fast_generation.defaults import Defaults
 from fast_generation.options import OPTIONS, by_name
 from fast_generation.prompts import Layout
 from fast_generation.request import Request
+from fast_generation.token_options import BANS
 
 _STRATEGIES = {"greedy": "greedy_search", "sample": "sampling", "beam": "beam_search"}
 
@@ -27,13 +28,11 @@ def choose_defaults(layout: Layout, own: Defaults, keywords: Mapping[str, Any]) 
     """
     refuse_per_input(keywords)
     request, given = Request(layout, own, [], keywords), chosen(keywords)
-    options = default_options(request.options | request.rest, own.options)
-    if layout.spec.encoder is None and "forced_bos_token_id" in given:
-        # As a default it would apply only after a prompt of one token.
-        head = [options.pop("forced_bos_token_id")]
-        options["prefix"] = layout.continuation("prefix", options.get("prefix", []), head) or head
-    elif layout.spec.encoder is None and own.options.get("forced_bos_token_id") is not None:
-        options["forced_bos_token_id"] = own.options["forced_bos_token_id"]
+    # The bans stay apart, so that a call can replace one and keep the others.
+    resolved = {name: value for name, value in request.options.items() if name not in BANS}
+    options = default_options(resolved | request.bans | request.rest, own.options)
+    if request.after_one_token is not None:
+        options.setdefault("forced_bos_token_id", request.after_one_token)
     return ChosenDefaults(
         own.library,
         options,
@@ -41,6 +40,7 @@ def choose_defaults(layout: Layout, own: Defaults, keywords: Mapping[str, Any]) 
         min_total=None if "min_new_tokens" in given else own.min_total,
         missing={name: value for name, value in own.missing.items() if name not in keywords},
         rel_len=own.rel_len and "max_new_tokens" not in given,
+        always_forces_bos=own.always_forces_bos or "forced_bos_token_id" in given,
     )
 
 

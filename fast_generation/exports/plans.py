@@ -130,6 +130,7 @@ def plan_wrapper(
         "wrappers",
         default_options(resolved, other_searches),
         rel_len=bool(graph.layout.get("relative_length")),
+        always_forces_bos=True,
     )
     axes = _axes(graph)
     if not getattr(wrapper, "output_time_major", True):

@@ -69,6 +69,33 @@ def test_a_call_may_choose_another_search(tmp_path):
     assert exported.generate(ROWS, max_new_tokens=9) == expected
 
 
+@pytest.mark.parametrize(
+    ("exported", "called"),
+    [
+        ({"forced_bos_token_id": 9}, {"forced_bos_token_id": 11}),
+        ({"forced_bos_token_id": 9}, {"prefix": "w20"}),
+        ({"disable_unk": True}, {"suppress_tokens": [40]}),
+        ({"disable_unk": True}, {"disable_unk": False}),
+        ({"suppress_sequences": [["w5"]]}, {"bad_words_ids": [[40]]}),
+    ],
+)
+def test_a_call_replaces_only_the_options_that_it_names(exported, called, tmp_path):
+    model, words = tiny.shared("gpt"), write_word_tokenizer(tmp_path, unk_token="<unk>")
+    few = {"invalid_slices": [slice(3), slice(7, None)], "do_sample": True, "temperature": 9}
+    exported = exported | few | {"seed": 1}
+    original = fg.load(model, tokenizer=words)
+    expected = original.generate(ROWS, **exported | called)
+    folder = fg.export_model(model, tmp_path / "export", tokenizer=words, **exported)
+    assert fg.load(folder).generate(ROWS, **called) == expected
+    assert fg.load(folder).generate(ROWS) == original.generate(ROWS, **exported)
+
+
+@pytest.mark.parametrize("name", ["gpt", "unimo", "bart"])
+def test_a_layers_forced_first_token_holds_in_load(name, tmp_path):
+    fg.export_model(harness.wrapper(name), tmp_path, forced_bos_token_id=11, **harness.GREEDY)
+    assert [result.ids[0] for result in fg.load(tmp_path).generate(ROWS)] == [11] * len(ROWS)
+
+
 @pytest.mark.parametrize("precision", ["float32", "bfloat16", "float16", "int8", "int4"])
 def test_every_precision_exports_its_weights_once(precision, tmp_path):
     model = tiny.shared("t5")
