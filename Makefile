@@ -5,6 +5,8 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 PINS := $(wildcard requirements/python$(shell $(PYTHON) -c \
 	'import sysconfig; print(sysconfig.get_python_version())').txt)
+# Packages are compiled as they are imported. Unless that is kept, each start takes thrice as long.
+unexport PYTHONDONTWRITEBYTECODE
 INSTALL_FLAGS := --quiet --no-compile --use-pep517 $(addprefix -c ,$(PINS))
 INSTALL := -m pip install $(INSTALL_FLAGS)
 SITE = $$($(1)/bin/python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
