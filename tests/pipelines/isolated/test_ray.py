@@ -31,6 +31,9 @@ def ray():
     with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as home:
         patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
         patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # loopback, and no look for a route
+        # On a busy machine a proxy needs more than the 15 s after which Serve would kill it.
+        for check in ("READY", "HEALTH"):
+            patch.setenv(f"RAY_SERVE_PROXY_{check}_CHECK_TIMEOUT_S", str(PATIENCE))
         # Without this file Ray asks the clouds' metadata services, even with statistics off.
         patch.setenv("HOME", home)
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
