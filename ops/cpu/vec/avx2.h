@@ -111,12 +111,19 @@ FG_INLINE Ints load_levels(const std::byte* line, int half) {
   return {look_up(bytes.low), look_up(bytes.high)};
 }
 
+// Left to itself, GCC copies each sum between registers and spills some, in every round.
+FG_INLINE __m256i add_fours(__m256i small, __m256i x, __m256i sum) {
+  const __m256i fours = _mm256_madd_epi16(_mm256_maddubs_epi16(small, x), _mm256_set1_epi16(1));
+#ifdef FG_SIMDE
+  return _mm256_add_epi32(sum, fours);
+#else
+  asm("vpaddd %1, %0, %0" : "+x"(sum) : "x"(fours));
+  return sum;
+#endif
+}
+
 FG_INLINE Ints dot(Ints small, Ints x, Ints sum) {
-  const auto fours = [](__m256i a, __m256i b) {
-    return _mm256_madd_epi16(_mm256_maddubs_epi16(a, b), _mm256_set1_epi16(1));
-  };
-  return {_mm256_add_epi32(sum.low, fours(small.low, x.low)),
-          _mm256_add_epi32(sum.high, fours(small.high, x.high))};
+  return {add_fours(small.low, x.low, sum.low), add_fours(small.high, x.high, sum.high)};
 }
 
 FG_INLINE Ints dot(const Bytes& weights, Ints x, Ints sum) {
