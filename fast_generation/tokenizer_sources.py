@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -102,12 +102,11 @@ def save_tokenizer(tokenizer: text.Tokenizer, source: Any, facts: ModelFacts, fo
         raise refusal
 
 
-def tokenizer_contents(tokenizer: text.Tokenizer) -> Iterator[bytes]:
+def tokenizer_contents(tokenizer: text.Tokenizer) -> bytes:
     """The files of a tokenizer that was read from a folder or an export."""
     if isinstance(tokenizer, WordTokenizer):
-        yield _words_json(tokenizer)
-    else:
-        yield from (path.read_bytes() for path in _own_files(tokenizer))
+        return _words_json(tokenizer)
+    return b"".join(path.read_bytes() for path in _own_files(tokenizer))
 
 
 def _words_json(tokenizer: WordTokenizer) -> bytes:
@@ -117,8 +116,7 @@ def _words_json(tokenizer: WordTokenizer) -> bytes:
 
 def _own_files(tokenizer: text.Tokenizer) -> list[Path]:
     home = tokenizer.files.path(*text.VOCABULARIES).parent
-    found = {path for pattern in text.FILES for path in home.glob(pattern)}
-    return sorted(path for path in found if path.is_file())
+    return [path for path in text.files_in(home) if path.is_file()]
 
 
 def _bring_unsplit_tokens(tokenizer: text.Tokenizer, folder: Path) -> None:

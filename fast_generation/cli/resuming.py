@@ -13,7 +13,7 @@ import itertools
 import json
 import secrets
 from argparse import Namespace
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -48,18 +48,12 @@ def _model_hashes(generator: Generator) -> dict[str, str]:
     """Of the contents, not the files' dates: a job that moves to another machine copies them."""
     model, tokenizer = generator._engine.model, generator._layout.tokenizer
     weights = checksum([(buffer.ctypes.data, buffer.nbytes) for buffer in model.buffers])
-    return {
-        "the model's weights or config": _hash([f"{weights} {model.spec_json()}".encode()]),
-        "the model's generation settings": _hash([repr(generator._defaults).encode()]),
-        "the tokenizer's files": _hash(tokenizer_contents(tokenizer) if tokenizer else ()),
+    contents = {
+        "the model's weights or config": f"{weights} {model.spec_json()}".encode(),
+        "the model's generation settings": repr(generator._defaults).encode(),
+        "the tokenizer's files": tokenizer_contents(tokenizer) if tokenizer else b"",
     }
-
-
-def _hash(parts: Iterable[bytes]) -> str:
-    digest = hashlib.sha256()
-    for part in parts:
-        digest.update(part)
-    return digest.hexdigest()
+    return {name: hashlib.sha256(data).hexdigest() for name, data in contents.items()}
 
 
 class Resumption:

@@ -10,7 +10,7 @@ from fast_generation.text.base import Tokenizer
 from fast_generation.text.files import TokenizerFiles
 from fast_generation.text.kinds import kind_of, kind_of_name
 
-__all__ = ["FILES", "VOCABULARIES", "Tokenizer", "adopt_tokenizer", "read_tokenizer"]
+__all__ = ["FILES", "VOCABULARIES", "Tokenizer", "adopt_tokenizer", "files_in", "read_tokenizer"]
 
 VOCABULARIES = (
     "tokenizer.json",
@@ -56,8 +56,13 @@ def read_tokenizer(folder: Path, library: str, family: str) -> Tokenizer | None:
         ) from error
 
 
+def files_in(folder: Path) -> list[Path]:
+    """Those of `FILES` that are there, in the same order on every machine."""
+    return [path for pattern in FILES for path in sorted(folder.glob(pattern))]
+
+
 def _present(folder: Path) -> str:
-    return ", ".join(path.name for pattern in FILES for path in folder.glob(pattern))
+    return ", ".join(path.name for path in files_in(folder))
 
 
 def adopt_tokenizer(own: Any, family: str) -> Tokenizer | None:
