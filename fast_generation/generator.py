@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fast_generation import _kinds as kinds
-from fast_generation import running
-from fast_generation.defaults import Defaults
+from fast_generation.common import kinds
 from fast_generation.engine import Engine
-from fast_generation.prompts import Layout, as_list, is_conversation
-from fast_generation.request import Request
+from fast_generation.options.defaults import Defaults
 from fast_generation.results import Result, Scored
-from fast_generation.scoring import Pass
+from fast_generation.runtime import submission as running
+from fast_generation.runtime.prepared_call import PreparedCall
+from fast_generation.runtime.prompt_encoder import PromptEncoder, as_list, is_conversation
+from fast_generation.runtime.scoring import ScoringCall
 
 Messages = abc.Sequence[abc.Mapping[str, Any]]
 Prompt = str | abc.Sequence[int] | Messages
@@ -25,7 +25,7 @@ Prompts = str | abc.Iterable[Prompt]
 class Generator:
     """A model that is ready to run; `load` makes one. Any number of threads may share it."""
 
-    def __init__(self, engine: Engine, layout: Layout, defaults: Defaults) -> None:
+    def __init__(self, engine: Engine, layout: PromptEncoder, defaults: Defaults) -> None:
         self._engine, self._layout, self._defaults = engine, layout, defaults
 
     @property
@@ -86,8 +86,10 @@ class Generator:
         fields = ", ".join(f"{name}={value!r}" for name, value in self.info.items())
         return f"Generator({fields})"
 
-    def _request(self, inputs: Prompts, options: dict[str, Any]) -> Request:
-        return Request(self._layout, self._defaults, as_list("inputs", inputs), options)
+    def _request(self, inputs: Prompts, options: dict[str, Any]) -> PreparedCall:
+        return PreparedCall(self._layout, self._defaults, as_list("inputs", inputs), options)
 
-    def _pass(self, inputs: Prompts, targets: Prompts | None, options: dict[str, Any]) -> Pass:
-        return Pass(self._layout, self._defaults, inputs, targets, options)
+    def _pass(
+        self, inputs: Prompts, targets: Prompts | None, options: dict[str, Any]
+    ) -> ScoringCall:
+        return ScoringCall(self._layout, self._defaults, inputs, targets, options)

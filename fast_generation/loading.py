@@ -6,15 +6,16 @@ from typing import Any
 
 from fast_generation import models
 from fast_generation.checkpoints import open_checkpoint
-from fast_generation.defaults import Defaults, read_defaults
-from fast_generation.devices import choose_device
-from fast_generation.engine import Engine, check_draft, thread_count
+from fast_generation.engine import Engine
+from fast_generation.engine.binding import check_draft, thread_count
+from fast_generation.engine.devices import choose_device
+from fast_generation.engine.packing import check_precision
 from fast_generation.exports import is_export, read_export
 from fast_generation.generator import Generator
-from fast_generation.packing import check_precision
-from fast_generation.prompts import Layout
+from fast_generation.options.defaults import Defaults, read_defaults
+from fast_generation.runtime.prompt_encoder import PromptEncoder
+from fast_generation.runtime.tokenizer_sources import ModelFacts, checkpoint_tokenizer
 from fast_generation.spec import PackedModel
-from fast_generation.tokenizer_sources import ModelFacts, checkpoint_tokenizer
 
 
 class _Unchosen(str):
@@ -54,7 +55,7 @@ def load(
 
 def open_source(
     source: Any, tokenizer: Any, precision: str
-) -> tuple[PackedModel, Layout, Defaults, ModelFacts]:
+) -> tuple[PackedModel, PromptEncoder, Defaults, ModelFacts]:
     if is_export(source):
         export = read_export(source, tokenizer)
         if not isinstance(precision, _Unchosen) and precision != export.model.precision:

@@ -16,7 +16,7 @@ test-cuda-compiled: build .venv-gpu/.ready .venv-peers/.ready
 	cmake --build build/nvcc --target fast_generation_cuda
 	CUDA_VISIBLE_DEVICES= PADDLE_DEVICE=cpu \
 	FAST_GENERATION_CUDA_LIBRARY=$(CURDIR)/build/nvcc/libfast_generation_cuda.so \
-		.venv-gpu/bin/python -m pytest tests/cuda/check_build.py tests/cuda/check_paddle.py
+		.venv-gpu/bin/python -m pytest tests/engine/cuda/check_build.py tests/engine/cuda/check_paddle.py
 	.venv-peers/bin/python -m benchmarks.gpu --tiny --rounds 1 --only gpt-greedy t5-beam
 
 # The same kernel source on the CPU, under AddressSanitizer.
@@ -24,10 +24,10 @@ test-cuda-emulated: build cmake-address .venv-peers/.ready
 	cmake -S ops -B build/address -DFG_CUDA=emulated
 	cmake --build build/address
 	setarch -R build/address/test_cuda
-	.venv/bin/python -m tests.cuda.families build/address/families.pickle
+	.venv/bin/python -m tests.engine.cuda.families build/address/families.pickle
 	FAMILIES=build/address/families.pickle \
 	FAST_GENERATION_CUDA_LIBRARY=$(CURDIR)/build/address/emulated/libfast_generation_cuda.so \
-		$(SANITIZED_PYTEST) $(patsubst %,tests/cuda/check_%.py,parity families emulated)
+		$(SANITIZED_PYTEST) $(patsubst %,tests/engine/cuda/check_%.py,parity families emulated)
 
 # On a GPU, with the PYTHON that is there: it needs torch, transformers, pytest and hypothesis.
 gpu-check: gpu-test gpu-benchmark
@@ -39,7 +39,7 @@ gpu-build:
 	cmake --install build/gpu --prefix $(CURDIR)/fast_generation
 
 # A toolkit may come without cuBLAS, which then is a Python package.
-PACKAGED_CUBLAS = $$($(PYTHON) -c 'from fast_generation.devices import packaged_cublas; \
+PACKAGED_CUBLAS = $$($(PYTHON) -c 'from fast_generation.engine.devices import packaged_cublas; \
 	print(*(path.parent for path in packaged_cublas()), sep=":")')
 ON_GPU = LD_LIBRARY_PATH=$(PACKAGED_CUBLAS):$$LD_LIBRARY_PATH
 SANITIZE_GPU = $(ON_GPU) compute-sanitizer --error-exitcode 1 --tool
@@ -48,9 +48,9 @@ gpu-test: gpu-build
 	$(SANITIZE_GPU) memcheck build/gpu/test_cuda
 	$(SANITIZE_GPU) racecheck build/gpu/test_cuda thin rowwise attention choices
 	$(SANITIZE_GPU) synccheck build/gpu/test_cuda thin rowwise attention choices
-	$(PYTHON) -m pytest tests/cuda/check_parity.py
+	$(PYTHON) -m pytest tests/engine/cuda/check_parity.py
 	if $(PYTHON) -m pip show --quiet paddlepaddle-gpu; then \
-		PADDLE_DEVICE=gpu $(PYTHON) -m pytest tests/cuda/check_paddle.py; fi
+		PADDLE_DEVICE=gpu $(PYTHON) -m pytest tests/engine/cuda/check_paddle.py; fi
 
 gpu-benchmark: gpu-build
 	$(PYTHON) -m benchmarks.gpu $(ARGS)

@@ -20,5 +20,5 @@ SANITIZED_PYTEST = ASAN_OPTIONS=detect_leaks=0 \
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	setarch -R .venv/bin/python -m pytest --capture=sys -p tests.support.sanitized
 test-sanitized: cmake-address
-	$(SANITIZED_PYTEST) tests/precision/test_screen.py \
-		$(patsubst %,tests/search/test_%.py,combinations invariance loop)
+	$(SANITIZED_PYTEST) tests/engine/precision/test_screen.py \
+		$(patsubst %,tests/engine/search/test_%.py,combinations invariance loop)

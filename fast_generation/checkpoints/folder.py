@@ -7,13 +7,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from fast_generation._files import find_file, read_json
 from fast_generation.checkpoints.checkpoint import Checkpoint, Library
 from fast_generation.checkpoints.pdparams import read_pdparams
 from fast_generation.checkpoints.safetensors_file import read_safetensors, safetensors_format
 from fast_generation.checkpoints.settings import paddlenlp_settings, transformers_settings
 from fast_generation.checkpoints.torch_file import read_torch
 from fast_generation.checkpoints.weights import Weights
+from fast_generation.common.files import find_file, read_json
 
 CONFIG_FILES = ("config.json", "model_config.json")
 _READERS: dict[str, Callable[[Path], Weights]] = {

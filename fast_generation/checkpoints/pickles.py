@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from fast_generation._files import checked
 from fast_generation.checkpoints.weights import MappedFile
+from fast_generation.common.files import checked
 
 _MOST_AXES = 32
 _LARGE = 4096  # bytes; what is longer is array data, or a frame that the unpickler copies anyway

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 
-from fast_generation._files import checked
 from fast_generation.checkpoints.weights import MappedFile, Tensor, Weights
+from fast_generation.common.files import checked
 
 _DTYPES = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "uint16"}
 

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from fast_generation.cli import flags
-from fast_generation.cli.terminal import abandon, notice
+from fast_generation.common.terminal import abandon, notice
 
 _INTERRUPTED, _BROKEN_PIPE = 130, 141  # 128 + the signal, as a shell reports them
 

@@ -11,17 +11,17 @@ from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from fast_generation.bench import compare
-from fast_generation.bench.trial import Workload
-from fast_generation.cli import bench as bench_table
+from fast_generation.cli.bad_rows import counted_from, outcomes, portions, sifted, with_flags
+from fast_generation.cli.bench import compare
+from fast_generation.cli.bench import table as bench_table
+from fast_generation.cli.bench.trial import Workload
+from fast_generation.cli.files.lines import Row
+from fast_generation.cli.files.output import Output
+from fast_generation.cli.files.records import Source
+from fast_generation.cli.files.resuming import Resumption
 from fast_generation.cli.flags import UsageError
-from fast_generation.cli.lines import Row
-from fast_generation.cli.output import Output
-from fast_generation.cli.records import Source
-from fast_generation.cli.resuming import Resumption
-from fast_generation.cli.sifting import counted_from, outcomes, portions, sifted, with_flags
 from fast_generation.cli.tasks import Generation, Scoring, Task, call_of, json_line
-from fast_generation.cli.terminal import ProgressBar, notice
+from fast_generation.common.terminal import ProgressBar, notice
 from fast_generation.loading import load
 
 _REFUSED, _SOME_ROWS_BAD = 1, 3

@@ -12,8 +12,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 
-from fast_generation import devices, selfcheck
 from fast_generation.cli import flags
+from fast_generation.engine import devices, selfcheck
 
 # In a process of its own, because a Paddle that is broken may take its process down.
 _PADDLE_PROBE = """

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from fast_generation import _kinds as kinds
-from fast_generation.options import OPTIONS, Option
+from fast_generation.common import kinds
+from fast_generation.options.resolve import OPTIONS, Option
 
 _DRAFT = kinds.Kind(
     "auto, none or a precision", str, lambda word: None if word.lower() == "none" else word

@@ -8,7 +8,7 @@ from argparse import ArgumentTypeError, Namespace
 from collections.abc import Sequence
 
 from fast_generation.cli import flags
-from fast_generation.cli.terminal import notice
+from fast_generation.common.terminal import notice
 from fast_generation.serving import limits
 
 _KEY_VARIABLE = "FAST_GENERATION_API_KEY"

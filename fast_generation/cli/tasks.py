@@ -11,13 +11,13 @@ from argparse import Namespace
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from fast_generation import running
-from fast_generation.cli.lines import Row
-from fast_generation.cli.terminal import notice
+from fast_generation.cli.files.lines import Row
+from fast_generation.common.terminal import notice
 from fast_generation.generator import Generator
-from fast_generation.request import Request
 from fast_generation.results import Result
-from fast_generation.scoring import Pass
+from fast_generation.runtime import submission as running
+from fast_generation.runtime.prepared_call import PreparedCall
+from fast_generation.runtime.scoring import ScoringCall
 
 _ONE_LINE = str.maketrans({"\n": "\\n", "\r": "\\r"})
 
@@ -126,15 +126,15 @@ class Generation(Task):
                 "raise it with --max-new-tokens"
             )
 
-    def _request(self, rows: Sequence[Row]) -> Request:
+    def _request(self, rows: Sequence[Row]) -> PreparedCall:
         options = self.exported | self._arguments.options | {"seed": None}  # each row has its own
         return self._generator._request(*call_of(rows, options, self._arguments.chat))
 
-    def _pieces(self, request: Request) -> Iterator[str]:
+    def _pieces(self, request: PreparedCall) -> Iterator[str]:
         self._count(request, (yield from running.pieces(self._engine, request)))
         yield "\n"
 
-    def _count(self, request: Request, result: Result) -> None:
+    def _count(self, request: PreparedCall, result: Result) -> None:
         self._texts += 1
         if request.default_limit and result.finish_reason == "length":
             self._cut_texts += 1
@@ -154,7 +154,7 @@ class Scoring(Task):
             yield self._written(row, scored, [f"{scored.score:.4f}"])
             progress(done)
 
-    def _passes(self, rows: Sequence[Row]) -> Iterator[Pass]:
+    def _passes(self, rows: Sequence[Row]) -> Iterator[ScoringCall]:
         """A pass has targets for all its inputs or for none. An empty one checks the options."""
         groups = [list(g) for _, g in itertools.groupby(rows, lambda row: "target" in row.fields)]
         for group in groups or [[]]:

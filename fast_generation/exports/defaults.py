@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from fast_generation import _kinds as kinds
-from fast_generation.defaults import Defaults
-from fast_generation.options import OPTIONS, by_name
-from fast_generation.prompts import Layout
-from fast_generation.request import Request
-from fast_generation.token_options import BANS
+from fast_generation.common import kinds
+from fast_generation.options.defaults import Defaults
+from fast_generation.options.resolve import OPTIONS, by_name
+from fast_generation.options.tokens import BANS
+from fast_generation.runtime.prepared_call import PreparedCall
+from fast_generation.runtime.prompt_encoder import PromptEncoder
 
 _STRATEGIES = {"greedy": "greedy_search", "sample": "sampling", "beam": "beam_search"}
 
@@ -21,13 +21,15 @@ class ChosenDefaults(Defaults):
     """Someone settled on this search and length, which a checkpoint may leave open."""
 
 
-def choose_defaults(layout: Layout, own: Defaults, keywords: Mapping[str, Any]) -> ChosenDefaults:
+def choose_defaults(
+    layout: PromptEncoder, own: Defaults, keywords: Mapping[str, Any]
+) -> ChosenDefaults:
     """Defaults under which a call without options does what one with `keywords` does under `own`.
 
     A value for each input, such as a list of seeds, is refused.
     """
     refuse_per_input(keywords)
-    request, given = Request(layout, own, [], keywords), chosen(keywords)
+    request, given = PreparedCall(layout, own, [], keywords), chosen(keywords)
     # The bans stay apart, so that a call can replace one and keep the others.
     resolved = {name: value for name, value in request.options.items() if name not in BANS}
     options = default_options(resolved | request.bans | request.rest, own.options)

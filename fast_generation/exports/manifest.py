@@ -10,9 +10,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from fast_generation import _kinds as kinds
-from fast_generation._files import find_file
 from fast_generation.checkpoints.folder import CONFIG_FILES
+from fast_generation.common import kinds
+from fast_generation.common.files import find_file
 
 MANIFEST, WEIGHTS = "manifest.json", "model.pdiparams"
 GRAPHS = PADDLE_3_GRAPH, PADDLE_2_GRAPH = "model.json", "model.pdmodel"

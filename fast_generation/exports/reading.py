@@ -15,10 +15,14 @@ from numpy.typing import NDArray
 from fast_generation.exports.defaults import ChosenDefaults, defaults_from_json
 from fast_generation.exports.manifest import MANIFEST, WEIGHTS, Manifest, damaged, verify
 from fast_generation.exports.pdiparams import Bytes, view_tensors
-from fast_generation.prompts import Layout, as_list
-from fast_generation.request import Request
+from fast_generation.runtime.prepared_call import PreparedCall
+from fast_generation.runtime.prompt_encoder import PromptEncoder, as_list
+from fast_generation.runtime.tokenizer_sources import (
+    ModelFacts,
+    open_tokenizer,
+    read_saved_tokenizer,
+)
 from fast_generation.spec import PackedModel, Spec, Stack
-from fast_generation.tokenizer_sources import ModelFacts, open_tokenizer, read_saved_tokenizer
 
 _FROM_ROW = {
     "input_ids": "tokens",
@@ -36,7 +40,7 @@ class Export:
     model: PackedModel
     """Its buffers are a mapping of the weights' file, which all processes on a machine share."""
     facts: ModelFacts
-    layout: Layout
+    layout: PromptEncoder
     defaults: ChosenDefaults
 
     @property
@@ -53,7 +57,7 @@ class Export:
         Those that do not follow from them, such as `seed` or the roles of ids, are left out.
         """
         waived = dict.fromkeys(self.defaults.missing)  # the graph's search is settled
-        request = Request(self.layout, self.defaults, as_list("inputs", inputs), waived)
+        request = PreparedCall(self.layout, self.defaults, as_list("inputs", inputs), waived)
         rows = [request.row(index) for index in range(len(request.inputs))]
         lengths = np.array([len(row.tokens) for row in rows], np.int32)
         real = np.arange(lengths.max(initial=0)) < lengths[:, None]

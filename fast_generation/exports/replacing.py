@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fast_generation.exports.manifest import GRAPHS, MANIFEST, WEIGHTS, has_manifest
-from fast_generation.tokenizer_sources import SAVED_FILES
+from fast_generation.runtime.tokenizer_sources import SAVED_FILES
 
 _OWN_FILES = (MANIFEST, WEIGHTS, *GRAPHS, *SAVED_FILES)
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2

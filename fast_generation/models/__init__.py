@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from fast_generation.checkpoints import Checkpoint
+from fast_generation.engine.packing import Packer
 from fast_generation.models import bart, gpt, gptj, llama, opt, t5, transformer, unimo
 from fast_generation.models.assembly import assemble
 from fast_generation.models.blueprint import Blueprint
 from fast_generation.models.config import Config
-from fast_generation.packing import Packer
 from fast_generation.spec import PackedModel
 
 Adapter = Callable[[Checkpoint], Blueprint]

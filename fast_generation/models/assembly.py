@@ -10,8 +10,8 @@ from itertools import combinations
 import numpy as np
 
 from fast_generation.checkpoints.weights import Array
+from fast_generation.engine.packing import Packer, is_finite
 from fast_generation.models.blueprint import Blueprint
-from fast_generation.packing import Packer, is_finite
 from fast_generation.spec import PackedModel
 
 # The engine's name for parts that a checkpoint keeps apart.

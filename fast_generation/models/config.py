@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import Any, NoReturn, TypeVar
 
-from fast_generation._kinds import show
+from fast_generation.common.kinds import show
 from fast_generation.spec import Activation
 
 T = TypeVar("T")

@@ -1,6 +1,6 @@
 """What the HTTP server takes on. The command line reads this without importing the server."""
 
-from fast_generation import _kinds as kinds
+from fast_generation.common import kinds
 
 MAX_QUEUE = 256
 """Requests that run or wait: as many as the engine's batch has rows."""

@@ -14,7 +14,7 @@ import jinja2.nodes
 import jinja2.parser
 import jinja2.sandbox
 
-from fast_generation._files import LARGEST_SETTINGS
+from fast_generation.common.files import LARGEST_SETTINGS
 from fast_generation.text.base import Tokenizer
 
 Messages = Sequence[Mapping[str, Any]]

@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from fast_generation.forking import no_fork
+from fast_generation.common.forking import no_fork
 from fast_generation.text.base import VocabularyTokenizer
 from fast_generation.text.files import TokenizerFiles, blaming
 from fast_generation.text.kinds import DEFAULT_SPECIAL

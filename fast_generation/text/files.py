@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from fast_generation._files import LARGEST_VOCABULARY, checked, find_file, read_json
+from fast_generation.common.files import LARGEST_VOCABULARY, checked, find_file, read_json
 
 _ROLES = tuple(f"{role}_token" for role in ("bos", "eos", "unk", "pad", "cls", "sep", "mask"))
 

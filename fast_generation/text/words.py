@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from fast_generation import _kinds as kinds
+from fast_generation.common import kinds
 from fast_generation.text.base import Tokenizer
 from fast_generation.text.files import TokenizerFiles
 

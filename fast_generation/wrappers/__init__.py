@@ -1,3 +1,4 @@
 """PaddleNLP's FastGeneration interface on the engine."""
 
-import fast_generation.paddle_op  # noqa: F401  It knows how to import Paddle, so it goes first.
+# This module knows how to import Paddle safely, so it goes first.
+import fast_generation.wrappers.paddle_op  # noqa: F401

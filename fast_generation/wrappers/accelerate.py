@@ -11,9 +11,9 @@ from typing import Any
 from paddlenlp.generation import GenerationConfig, GenerationMixin
 from paddlenlp.transformers import PretrainedModel
 
-from fast_generation import _kinds as kinds
 from fast_generation.checkpoints import open_checkpoint
-from fast_generation.engine import thread_count
+from fast_generation.common import kinds
+from fast_generation.engine.binding import thread_count
 from fast_generation.models import pack
 from fast_generation.spec import PackedModel
 from fast_generation.wrappers.accelerate_call import NativeCall

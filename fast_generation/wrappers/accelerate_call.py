@@ -12,11 +12,11 @@ from paddlenlp.generation import GenerationConfig
 from paddlenlp.generation.configuration_utils import DEFAULT_MAX_NEW_TOKENS
 from paddlenlp.transformers import PretrainedModel
 
-from fast_generation import _kinds as kinds
-from fast_generation.options import named_as
-from fast_generation.paddle_op import TENSOR_TYPES, FusedModel, Tensor, as_tensor
+from fast_generation.common import kinds
+from fast_generation.options.resolve import named_as
 from fast_generation.wrappers.base import ignore_library
-from fast_generation.wrappers.call import Request, prepare
+from fast_generation.wrappers.call import WrapperCall, prepare
+from fast_generation.wrappers.paddle_op import TENSOR_TYPES, FusedModel, Tensor, as_tensor
 
 _OPTIONS = (
     "decode_strategy",
@@ -104,7 +104,7 @@ class NativeCall:
             "fill_token_id": _END,
             "time_major": False,
         }
-        request = Request(self._keywords, defaults, layout)
+        request = WrapperCall(self._keywords, defaults, layout)
         unknown = getattr(self._model.config, "unk_token_id", None)
         options, layout, inputs = prepare(fused, request, unknown)
         _follow_native(options)

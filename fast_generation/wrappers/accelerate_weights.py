@@ -8,9 +8,9 @@ from typing import Any
 
 import paddle
 
-from fast_generation import engine
-from fast_generation.paddle_op import FusedModel, gpu_of
+from fast_generation.engine.binding import checksum
 from fast_generation.spec import PackedModel
+from fast_generation.wrappers.paddle_op import FusedModel, gpu_of
 
 Layer = Any
 
@@ -58,7 +58,7 @@ def _fingerprint(layer: Layer) -> object:
         span = host.data_ptr(), host._numel() * host.element_size()
         index, _ = distinct.setdefault(span, (len(distinct), host))
         layout.append((name, tensor.shape, tensor.dtype, str(tensor.place), index))
-    return layout, engine.checksum(list(distinct))
+    return layout, checksum(list(distinct))
 
 
 def own_code(layer: Layer, methods: tuple[str, ...]) -> str | None:

@@ -10,15 +10,15 @@ from typing import Any, ClassVar
 
 import paddle
 
-from fast_generation import _kinds as kinds
 from fast_generation.checkpoints import open_checkpoint
-from fast_generation.devices import choose_device
-from fast_generation.engine import check_draft, thread_count
+from fast_generation.common import kinds
+from fast_generation.engine.binding import check_draft, thread_count
+from fast_generation.engine.devices import choose_device
+from fast_generation.engine.packing import check_precision
 from fast_generation.models import pack
-from fast_generation.packing import check_precision
-from fast_generation.paddle_op import FusedModel, gpu_of, untraced
 from fast_generation.spec import PackedModel
-from fast_generation.wrappers.call import DefaultLength, Request, run
+from fast_generation.wrappers.call import DefaultLength, WrapperCall, run
+from fast_generation.wrappers.paddle_op import FusedModel, gpu_of, untraced
 
 # Settings that native `generate` takes from the model. A signature's own default wins.
 _FROM_MODEL = ("eos_token_id", "forced_eos_token_id", "no_repeat_ngram_size", "repetition_penalty")
@@ -150,11 +150,11 @@ class Wrapper(paddle.nn.Layer):
         bos, pad = (self._token(name, arguments) for name in ("bos_token_id", "pad_token_id"))
         pad = settings.get("pad_token_id") if pad is None else pad
         layout = {"pad_token_id": pad, "time_major": not self.trans_out}
-        request = Request(arguments, defaults, layout)
+        request = WrapperCall(arguments, defaults, layout)
         self._adapt(bos, request)
         return run(self._fused, request, getattr(self.config, "unk_token_id", None))
 
-    def _adapt(self, bos_token_id: int | None, request: Request) -> None:
+    def _adapt(self, bos_token_id: int | None, request: WrapperCall) -> None:
         """Adds what is particular to the kind of model, such as the meaning of `bos_token_id`."""
         raise NotImplementedError
 

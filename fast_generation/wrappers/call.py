@@ -8,10 +8,16 @@ from typing import Any
 import numpy as np
 import paddle
 
-from fast_generation import _kinds as kinds
-from fast_generation import options
-from fast_generation.paddle_op import TENSOR_TYPES, FusedModel, Tensor, as_tensor, draw_seed
+from fast_generation.common import kinds
+from fast_generation.options import resolve as options
 from fast_generation.spec import Spec
+from fast_generation.wrappers.paddle_op import (
+    TENSOR_TYPES,
+    FusedModel,
+    Tensor,
+    as_tensor,
+    draw_seed,
+)
 
 _TENSOR_INPUTS = (
     "input_ids",
@@ -36,7 +42,7 @@ class DefaultLength(int):
 
 
 @dataclass
-class Request:
+class WrapperCall:
     arguments: dict[str, Any]
     """The tensors and options that the user gave."""
     defaults: dict[str, Any]
@@ -49,7 +55,7 @@ class Request:
         return options.spellings(self.defaults) | self.names | options.spellings(given)
 
 
-def run(fused: FusedModel, request: Request, unk_token_id: int | None = None) -> Any:
+def run(fused: FusedModel, request: WrapperCall, unk_token_id: int | None = None) -> Any:
     """Gives `ids`, or `(ids, scores)` with `return_scores`."""
     with options.named_as(request.spellings()):
         engine, layout, inputs = prepare(fused, request, unk_token_id)
@@ -59,7 +65,7 @@ def run(fused: FusedModel, request: Request, unk_token_id: int | None = None) ->
 
 
 def prepare(
-    fused: FusedModel, request: Request, unk_token_id: int | None = None
+    fused: FusedModel, request: WrapperCall, unk_token_id: int | None = None
 ) -> tuple[dict[str, Any], dict[str, Any], dict[str, Tensor]]:
     """The op's options, layout and inputs."""
     keywords, layout = dict(request.arguments), dict(request.layout)

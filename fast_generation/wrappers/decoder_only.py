@@ -10,14 +10,14 @@ from typing import Any
 import paddle
 from paddlenlp import transformers
 
-from fast_generation.paddle_op import Tensor, gpu_of
 from fast_generation.wrappers.base import Wrapper
-from fast_generation.wrappers.call import Request
+from fast_generation.wrappers.call import WrapperCall
+from fast_generation.wrappers.paddle_op import Tensor, gpu_of
 from fast_generation.wrappers.state import load_state
 
 
 class _DecoderOnly(Wrapper):
-    def _adapt(self, bos_token_id: int | None, request: Request) -> None:
+    def _adapt(self, bos_token_id: int | None, request: WrapperCall) -> None:
         bos = self._settings.get("bos_token_id") if bos_token_id is None else bos_token_id
         request.layout.update(bos_token_id=bos, full_length=True)
 

@@ -12,9 +12,9 @@ import paddle
 from paddlenlp import transformers
 from paddlenlp.transformers.model_outputs import ModelOutput
 
-from fast_generation.paddle_op import Tensor
 from fast_generation.wrappers.base import Wrapper, pop_trans_out
-from fast_generation.wrappers.call import Request
+from fast_generation.wrappers.call import WrapperCall
+from fast_generation.wrappers.paddle_op import Tensor
 
 
 class _EncoderDecoder(Wrapper):
@@ -27,7 +27,7 @@ class _EncoderDecoder(Wrapper):
     encoder = property(get_encoder)
     decoder = property(get_decoder)
 
-    def _adapt(self, bos_token_id: int | None, request: Request) -> None:
+    def _adapt(self, bos_token_id: int | None, request: WrapperCall) -> None:
         own = self._settings
         starts = (own.get("decoder_start_token_id"), bos_token_id, own.get("bos_token_id"))
         request.defaults["decoder_start_token_id"] = next(

@@ -10,13 +10,13 @@ import numpy as np
 import paddle
 from paddle.nn import LayerNorm, Linear, TransformerEncoder, TransformerEncoderLayer, functional
 
-from fast_generation import _kinds as kinds
+from fast_generation.common import kinds
+from fast_generation.engine.packing import Array, Packer
 from fast_generation.models.blueprint import make_stack
-from fast_generation.packing import Array, Packer
-from fast_generation.paddle_op import Tensor
 from fast_generation.spec import PackedModel, Spec, Stack
 from fast_generation.wrappers.accelerate_weights import Layer, LiveWeights, own_code
 from fast_generation.wrappers.base import choose_precision, ignore_library
+from fast_generation.wrappers.paddle_op import Tensor
 
 _WEIGHTS = "_fast_encoder_weights"
 _TRACED = "_fast_encoder_traced"

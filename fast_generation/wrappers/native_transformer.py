@@ -7,7 +7,7 @@ from typing import Any
 import paddle
 from paddlenlp.transformers import InferTransformerModel, TransformerBeamSearchDecoder
 
-from fast_generation.paddle_op import Tensor
+from fast_generation.wrappers.paddle_op import Tensor
 
 
 class _Decoder(TransformerBeamSearchDecoder):

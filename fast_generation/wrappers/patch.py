@@ -18,8 +18,8 @@ from paddlenlp.taskflow.question_generation import QuestionGenerationTask
 from paddlenlp.taskflow.text_summarization import TextSummarizationTask
 
 import fast_generation
-from fast_generation.engine import check_draft
-from fast_generation.packing import check_precision
+from fast_generation.engine.binding import check_draft
+from fast_generation.engine.packing import check_precision
 from fast_generation.wrappers.accelerate import PatchSettings, generate, override, wants_fast
 
 _OPS = "paddlenlp.ops"

@@ -8,9 +8,9 @@ import numpy as np
 import paddle
 from paddlenlp import transformers
 
-from fast_generation.paddle_op import Tensor
 from fast_generation.wrappers.base import Wrapper, pop_trans_out
-from fast_generation.wrappers.call import Request
+from fast_generation.wrappers.call import WrapperCall
+from fast_generation.wrappers.paddle_op import Tensor
 
 
 def _split_last(name: str, decoder_name: str, ids: Tensor | None) -> dict[str, Tensor | None]:
@@ -46,7 +46,7 @@ class _PrefixLM(Wrapper):
             **_split_last("token_type_ids", "decoder_type_ids", token_type_ids),
         }
 
-    def _adapt(self, bos_token_id: int | None, request: Request) -> None:
+    def _adapt(self, bos_token_id: int | None, request: WrapperCall) -> None:
         request.defaults["return_scores"] = True
         request.layout["padding_side"] = "left"
         # Without `bos_token_id` the prompt runs as in native `generate`. With it, that token opens

@@ -12,13 +12,13 @@ import numpy as np
 import paddle
 from paddlenlp.transformers import TransformerModel
 
-from fast_generation import options
 from fast_generation.checkpoints import open_checkpoint, read_pdparams
 from fast_generation.models import pack
-from fast_generation.paddle_op import FusedModel, Tensor, gpu_of, untraced
+from fast_generation.options import resolve as options
 from fast_generation.spec import PackedModel
 from fast_generation.wrappers.base import choose_precision, ignore_library
-from fast_generation.wrappers.call import DefaultLength, Request, run
+from fast_generation.wrappers.call import DefaultLength, WrapperCall, run
+from fast_generation.wrappers.paddle_op import FusedModel, Tensor, gpu_of, untraced
 from fast_generation.wrappers.state import load_state
 
 # Refusals name an option as the constructor does.
@@ -205,4 +205,4 @@ class FasterTransformer(TransformerModel):
             "eos_token_id": self.eos_id,
         }
         layout = {"pad_token_id": self.pad_id, "relative_length": self.rel_len}
-        return run(self._fused, Request(inputs | keywords, defaults, layout, _NAMES))
+        return run(self._fused, WrapperCall(inputs | keywords, defaults, layout, _NAMES))

@@ -8,10 +8,10 @@ from typing import Any
 
 import paddle
 
-from fast_generation import _kinds as kinds
-from fast_generation.paddle_op import Tensor
+from fast_generation.common import kinds
 from fast_generation.wrappers.call import DefaultLength
 from fast_generation.wrappers.native_transformer import native_transformer
+from fast_generation.wrappers.paddle_op import Tensor
 from fast_generation.wrappers.transformer import FasterTransformer, load_checkpoint
 
 _FUSED_ONLY = {

@@ -19,7 +19,7 @@ from fast_generation.exports import read_export
 from fast_generation.exports.manifest import parse_manifest
 from fast_generation.exports.pdiparams import view_tensors, write_tensors
 from fast_generation.exports.reading import open_contents
-from fast_generation.request import Request
+from fast_generation.runtime.prepared_call import PreparedCall
 from tests.exports.support import GPT_EXPORT
 
 _BLANK = b"0" * 64
@@ -65,7 +65,7 @@ def manifest_reader():
         if manifest["model"] != original["model"]:
             Engine(model, threads=1)
         if manifest["defaults"] != original["defaults"]:
-            Request(export.layout, defaults, [[5, 6]], {}).row(0)
+            PreparedCall(export.layout, defaults, [[5, 6]], {}).row(0)
 
     return read
 

@@ -14,8 +14,8 @@ from fast_generation.exports import read_export
 from tests.exports.fresh_process import predictor_of
 from tests.exports.support import T5_EXPORT, WORDS, write_word_tokenizer
 from tests.generator.conftest import GPT, with_settings
-from tests.generator.vocabularies import TEXTS, paddle_tokenizer, write_lines
 from tests.support import tiny_paddle as tiny
+from tests.text.vocabularies import TEXTS, paddle_tokenizer, write_lines
 from tests.wrappers import harness
 from tests.wrappers.harness import ROWS
 

@@ -7,7 +7,7 @@ import pytest
 import fast_generation as fg
 from fast_generation import cli
 from tests.exports.support import WORDS, write_word_tokenizer
-from tests.server.support import serving
+from tests.serving.http.support import serving
 from tests.support import tiny_paddle as tiny
 from tests.wrappers import harness
 

@@ -12,7 +12,8 @@ from types import SimpleNamespace
 import pytest
 
 import fast_generation as fg
-from fast_generation.exports import reading, replacing, writing
+from fast_generation import exporting as writing
+from fast_generation.exports import reading, replacing
 from tests.exports.support import GPT_EXPORT, T5_EXPORT, cases_of, contents, copy_of
 
 

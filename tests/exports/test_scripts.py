@@ -9,8 +9,8 @@ from tokenizers import Tokenizer
 
 import fast_generation as fg
 from tests.exports.support import WORDS, output_of, python
-from tests.generator.vocabularies import write_lines
 from tests.support import tiny_paddle as tiny
+from tests.text.vocabularies import write_lines
 from tests.wrappers.harness import BEAM, native, pad, sequences
 
 pytestmark = pytest.mark.full

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import fast_generation as fg
-from fast_generation import batches
+from fast_generation.runtime import windows as batches
 from tests.generator.conftest import GPT, T5, with_settings
 
 GERMAN = "translate English to German: The house is wonderful."

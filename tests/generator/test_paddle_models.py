@@ -7,10 +7,10 @@ import pytest
 from paddlenlp.generation import GenerationConfig
 
 import fast_generation as fg
-from fast_generation import running
-from tests.generator.vocabularies import CORPUS, paddle_tokenizer
+from fast_generation.runtime import submission as running
 from tests.support import tiny_paddle
 from tests.support.tiny_paddle import BOS, EOS, PAD
+from tests.text.vocabularies import CORPUS, paddle_tokenizer
 
 
 def native(model, inputs, **options):

@@ -3,7 +3,7 @@
 import pytest
 
 import fast_generation as fg
-from fast_generation import batches
+from fast_generation.runtime import windows as batches
 from tests.generator.conftest import GPT
 
 STORY = "The quick brown fox"

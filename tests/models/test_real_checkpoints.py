@@ -44,7 +44,8 @@ def test_load_paddle_refuses_a_paddlenlp_model():
 
 _MEASURE = """
 import json, pathlib, re, sys
-from fast_generation import checkpoints, models
+from fast_generation import checkpoints
+from fast_generation import models
 checkpoint = checkpoints.open_checkpoint(sys.argv[1])
 packed = models.pack(checkpoint)
 sizes = re.findall(r"(VmRSS|VmHWM):\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())

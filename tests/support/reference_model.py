@@ -9,7 +9,7 @@ from functools import cache, lru_cache
 
 import numpy as np
 
-from fast_generation.packing import Packer
+from fast_generation.engine.packing import Packer
 from fast_generation.spec import Spec, Stack
 
 VOCABULARY = 53

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from fast_generation import _library
+from fast_generation.engine import library
 
-_library.PATH = Path(__file__).parents[2] / "build" / "address" / _library.PATH.name
-assert b"__asan_report" in _library.PATH.read_bytes()
+library.PATH = Path(__file__).parents[2] / "build" / "address" / library.PATH.name
+assert b"__asan_report" in library.PATH.read_bytes()

@@ -13,7 +13,7 @@ import paddle
 from paddlenlp import transformers as nlp
 from paddlenlp.generation import LogitsProcessorList
 
-from fast_generation.paddle_models import make_runnable
+from fast_generation.wrappers.paddle_models import make_runnable
 
 # Native `generate` edits a view of the last logits. Paddle 3.3 sends a list-indexed write to such a
 # view astray, which loses n-gram bans and corrupts the heap, so the reference edits a copy.

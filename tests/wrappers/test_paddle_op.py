@@ -7,9 +7,10 @@ import sys
 import paddle
 import pytest
 
-from fast_generation import _library, paddle_op
 from fast_generation.checkpoints import open_checkpoint
+from fast_generation.engine import library
 from fast_generation.models import pack
+from fast_generation.wrappers import paddle_op
 from tests.support import tiny_paddle as tiny
 
 
@@ -68,7 +69,7 @@ fg.load_op()
 assert paddle.base.framework.OpProtoHolder.instance().get_op_proto("fast_generation")
 """
     environment = os.environ | {"CXX": str(compiler), "XDG_CACHE_HOME": str(tmp_path)}
-    root = _library.DIRECTORY.parents[1]
+    root = library.DIRECTORY.parents[1]
     command = [sys.executable, "-c", script]
     processes = [subprocess.Popen(command, env=environment, cwd=root) for _ in range(2)]
     assert [process.wait() for process in processes] == [0, 0]

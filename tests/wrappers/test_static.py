@@ -10,7 +10,7 @@ from paddle.static import InputSpec
 from paddlenlp.transformers import GPTTokenizer
 
 import fast_generation as fg
-from fast_generation import packing
+from fast_generation.engine import packing
 from tests.exports.fresh_process import predictor_of
 from tests.support import tiny_paddle as tiny
 from tests.wrappers.harness import (

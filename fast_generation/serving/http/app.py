@@ -15,7 +15,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
-from fast_generation import _kinds as kinds
+from fast_generation.common import kinds
 from fast_generation.generator import Generator
 from fast_generation.serving import limits
 from fast_generation.serving.http.completions import Endpoint, Service

@@ -18,7 +18,7 @@ from fast_generation.serving.http.errors import ApiError
 from fast_generation.serving.http.fields import read_order
 from fast_generation.serving.http.generation import Generation
 from fast_generation.serving.http.guard import TooLarge, read_body, refuse_unread
-from fast_generation.serving.http.logprobs import Speller
+from fast_generation.serving.http.logprobs import TokenBytes
 from fast_generation.serving.http.metrics import Metrics
 from fast_generation.serving.http.model import ServedModel
 
@@ -37,7 +37,7 @@ class Service:
     def __init__(self, model: ServedModel, max_queue: int, max_body_bytes: int) -> None:
         self.model, self.max_body_bytes = model, max_body_bytes
         self.driver, self.metrics = Driver(model.engine), Metrics(model.engine)
-        self._speller = Speller(model.tokenizer)
+        self._speller = TokenBytes(model.tokenizer)
         self._max_queue, self._queued = max_queue, 0
         self._reader = ThreadPoolExecutor(1, "fast-generation-reader")
 

@@ -1,4 +1,4 @@
-"""A request's JSON body as an `Order`. Each field is honoured or refused by name."""
+"""A request's JSON body as an `CompletionRequest`. Each field is honoured or refused by name."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
-from fast_generation import _kinds as kinds
+from fast_generation.common import kinds
 from fast_generation.exports.defaults import with_slices
-from fast_generation.options import NAMES
+from fast_generation.options.resolve import NAMES
 from fast_generation.serving import limits
 from fast_generation.serving.http.errors import ApiError
 from fast_generation.serving.http.inputs import read_messages, read_prompts, show
@@ -55,7 +55,7 @@ _UNSUPPORTED: dict[str, tuple[object, ...]] = {
 
 
 @dataclass
-class Order:
+class CompletionRequest:
     chat: bool
     model: str | None = None
     prompts: list[Any] = field(default_factory=list)
@@ -73,11 +73,11 @@ class Order:
     include_usage: bool = False
 
 
-def read_order(body: bytes, chat: bool, waivable: Collection[str]) -> Order:
+def read_order(body: bytes, chat: bool, waivable: Collection[str]) -> CompletionRequest:
     """`waivable` are the checkpoint's settings that the engine lacks, which null turns off."""
     fields = _parse(body)
     _check_names(fields, chat, waivable)
-    order = Order(chat)
+    order = CompletionRequest(chat)
     order.model = _read(fields, "model", kinds.TEXT)
     if (needed := "messages" if chat else "prompt") not in fields:
         raise ApiError(f"{needed} is missing", needed, code="missing_required_parameter")
@@ -131,7 +131,9 @@ def _read_within(fields: dict[str, Any], name: str, kind: kinds.Kind, low: int, 
     return value
 
 
-def _read_options(fields: dict[str, Any], order: Order, waivable: Collection[str]) -> None:
+def _read_options(
+    fields: dict[str, Any], order: CompletionRequest, waivable: Collection[str]
+) -> None:
     _read_within(fields, "temperature", kinds.NUMBER, 0, 2)
     _read_within(fields, "top_p", kinds.NUMBER, 0, 1)
     for name, value in fields.items():
@@ -153,7 +155,7 @@ def _check_size(name: str, value: Any) -> None:
         raise ApiError(f"{name} has {count} entries; the most is {limits.MAX_OPTION_ENTRIES}", name)
 
 
-def _set(order: Order, option: str, name: str, value: int | None) -> None:
+def _set(order: CompletionRequest, option: str, name: str, value: int | None) -> None:
     """Sets one of our options from OpenAI's field `name`."""
     if value is None:
         return
@@ -164,7 +166,7 @@ def _set(order: Order, option: str, name: str, value: int | None) -> None:
     order.options[option], order.spellings[option] = value, name
 
 
-def _read_counts(fields: dict[str, Any], order: Order) -> None:
+def _read_counts(fields: dict[str, Any], order: CompletionRequest) -> None:
     for name in ("max_tokens", "max_completion_tokens"):
         _set(order, "max_new_tokens", name, _read(fields, name, kinds.INTEGER))
     n, best_of = (
@@ -182,7 +184,7 @@ def _read_counts(fields: dict[str, Any], order: Order) -> None:
     order.best, order.options["return_scores"] = n or 1, True
 
 
-def _read_streaming(fields: dict[str, Any], order: Order) -> None:
+def _read_streaming(fields: dict[str, Any], order: CompletionRequest) -> None:
     order.stream = bool(_read(fields, "stream", kinds.SWITCH))
     if (settings := fields.get("stream_options")) is None:
         return
@@ -196,7 +198,7 @@ def _read_streaming(fields: dict[str, Any], order: Order) -> None:
     order.include_usage = bool(_read(settings, "include_usage", kinds.SWITCH))
 
 
-def _read_logprobs(fields: dict[str, Any], order: Order) -> None:
+def _read_logprobs(fields: dict[str, Any], order: CompletionRequest) -> None:
     if order.chat:
         count = _read_within(fields, "top_logprobs", kinds.INTEGER, 0, limits.MAX_LOGPROBS)
         if _read(fields, "logprobs", kinds.SWITCH):
@@ -211,7 +213,7 @@ def _read_logprobs(fields: dict[str, Any], order: Order) -> None:
         raise ApiError(message, "echo", code="unsupported_parameter")
 
 
-def _read_bias(bias: Any, order: Order) -> None:
+def _read_bias(bias: Any, order: CompletionRequest) -> None:
     if bias is None:
         return
     if not isinstance(bias, dict) or not all(

@@ -10,17 +10,17 @@ from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from fast_generation.batches import Window, numbered_from
 from fast_generation.engine import Continuation, Input
-from fast_generation.following import Follower
-from fast_generation.options import named_as, spellings
-from fast_generation.request import Request
-from fast_generation.running import Row
+from fast_generation.options.resolve import named_as, spellings
+from fast_generation.runtime.output_builder import OutputBuilder
+from fast_generation.runtime.prepared_call import PreparedCall
+from fast_generation.runtime.submission import Row
+from fast_generation.runtime.windows import Window, numbered_from
 from fast_generation.serving import limits
 from fast_generation.serving.http.driver import Driver, Watch
 from fast_generation.serving.http.errors import ApiError
-from fast_generation.serving.http.fields import Order
-from fast_generation.serving.http.logprobs import Lister, Speller
+from fast_generation.serving.http.fields import CompletionRequest
+from fast_generation.serving.http.logprobs import LogprobsBuilder, TokenBytes
 from fast_generation.serving.http.model import ServedModel, rows_per_prompt
 
 # The engine admits in order, so one order queues only a quarter of a batch at a time.
@@ -29,7 +29,7 @@ _ROWS_AT_ONCE = 64
 _SECONDS_BETWEEN_WRITES = 0.04
 _TURN_SECONDS = 0.005  # after this much work on its pieces, an order lets the others have the loop
 
-_Followed = tuple[Follower, Continuation]
+_Followed = tuple[OutputBuilder, Continuation]
 
 
 @dataclass
@@ -52,12 +52,12 @@ class Usage:
 class _Choice:
     """Remembers how much of a hypothesis has gone out."""
 
-    def __init__(self, index: int, echo: str, lister: Lister | None) -> None:
+    def __init__(self, index: int, echo: str, lister: LogprobsBuilder | None) -> None:
         self._index, self._echo, self._lister = index, echo, lister
         self._characters = self.tokens = 0
         self.ended = False
 
-    def advance(self, follower: Follower, state: Continuation, over: bool) -> Piece | None:
+    def advance(self, follower: OutputBuilder, state: Continuation, over: bool) -> Piece | None:
         if over or follower.stopped or state.finish_reason:
             whole, self.ended = follower.finish(state), True
             piece = self._piece(whole.text or "", state, len(whole.ids) - len(follower.lead))
@@ -77,7 +77,7 @@ class _Choice:
 
 
 @contextlib.contextmanager
-def _refusals(order: Order) -> Iterator[None]:
+def _refusals(order: CompletionRequest) -> Iterator[None]:
     """The library's refusals, in the words of the request."""
     try:
         with named_as(spellings(order.options) | order.spellings):
@@ -92,7 +92,9 @@ def _refusals(order: Order) -> Iterator[None]:
         raise ApiError(message, param, code=code) from None
 
 
-def _check_logprob_count(order: Order, request: Request, rows: list[Input]) -> None:
+def _check_logprob_count(
+    order: CompletionRequest, request: PreparedCall, rows: list[Input]
+) -> None:
     count = request.options.get("num_return_sequences", 1)
     if order.logprobs is None or count * len(rows) == 1:
         return
@@ -107,7 +109,7 @@ def _check_logprob_count(order: Order, request: Request, rows: list[Input]) -> N
 
 
 class Generation:
-    def __init__(self, model: ServedModel, speller: Speller, order: Order) -> None:
+    def __init__(self, model: ServedModel, speller: TokenBytes, order: CompletionRequest) -> None:
         """Tokenises. It may take long, and may run on any thread."""
         self.order, self._model, self._speller = order, model, speller
         with _refusals(order):
@@ -172,7 +174,11 @@ class Generation:
         order, prompt = self.order, self.order.prompts[index]
         if not (order.chat or isinstance(prompt, str)):
             prompt = self._model.tokenizer.decode(prompt)
-        lister = None if order.logprobs is None else Lister(self._speller, order.chat, len(prompt))
+        lister = (
+            None
+            if order.logprobs is None
+            else LogprobsBuilder(self._speller, order.chat, len(prompt))
+        )
         return _Choice(index * self._per_prompt + number, prompt if order.echo else "", lister)
 
     def _best(self, followed: list[_Followed]) -> list[_Followed]:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from fast_generation import _kinds as kinds
-from fast_generation.prompts import is_conversation
+from fast_generation.common import kinds
+from fast_generation.runtime.prompt_encoder import is_conversation
 from fast_generation.serving import limits
 from fast_generation.serving.http.errors import ApiError
 

@@ -18,7 +18,7 @@ _INVISIBLE = [*range(33), *range(127, 161), 173]
 _TO_LATIN_1 = {256 + index: byte for index, byte in enumerate(_INVISIBLE)}
 
 
-class Speller:
+class TokenBytes:
     """The bytes that a token adds to a text. A special token adds none."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
@@ -49,10 +49,10 @@ def _name(spelling: bytes) -> str:
         return "bytes:" + "".join(f"\\x{byte:02x}" for byte in spelling)
 
 
-class Lister:
+class LogprobsBuilder:
     """For one choice, whose tokens come a few at a time."""
 
-    def __init__(self, speller: Speller, chat: bool, offset: int) -> None:
+    def __init__(self, speller: TokenBytes, chat: bool, offset: int) -> None:
         self._speller, self._chat, self._offset = speller, chat, offset
         self._characters = codecs.getincrementaldecoder("utf-8")("replace")
         self._first = True

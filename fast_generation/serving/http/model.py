@@ -10,15 +10,15 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from fast_generation import _kinds as kinds
-from fast_generation.defaults import LIBRARY_DEFAULTS, Defaults
+from fast_generation.common import kinds
 from fast_generation.exports import ChosenDefaults, choose_defaults
 from fast_generation.exports.defaults import chosen
 from fast_generation.generator import Generator
-from fast_generation.request import Request
+from fast_generation.options.defaults import LIBRARY_DEFAULTS, Defaults
+from fast_generation.runtime.prepared_call import PreparedCall
 from fast_generation.serving import limits
 from fast_generation.serving.http.errors import ApiError
-from fast_generation.serving.http.fields import Order
+from fast_generation.serving.http.fields import CompletionRequest
 
 _OPENAI_MAX_TOKENS = 16
 _SWITCHES = {"do_sample", "decode_strategy", "return_alternatives"}
@@ -65,7 +65,7 @@ class ServedModel:
         options = _with_switch(options, own.options.get("num_beams", 1) > 1)
         self.defaults: Defaults = choose_defaults(self.layout, own, options)
         self.waivable = own.missing.keys()
-        probe = Request(self.layout, self.defaults, [_PROBE], {})
+        probe = PreparedCall(self.layout, self.defaults, [_PROBE], {})
         self.engine.submit([probe.row(0)], probe.options).close()
 
         given, task = _by_own_name(options), probe.options["task"]
@@ -93,16 +93,16 @@ class ServedModel:
             message = f"model is {kinds.show(name)}, but this server has only {self.name!r}"
             raise ApiError(message, "model", status=404, code="model_not_found")
 
-    def request(self, order: Order) -> Request:
+    def request(self, order: CompletionRequest) -> PreparedCall:
         self.check_name(order.model)
         if order.chat and self._why_no_chat:
             raise ApiError(self._why_no_chat, "messages")
         options = self._options_for(order)
-        request = Request(self.layout, self._defaults_for(order), order.prompts, options)
+        request = PreparedCall(self.layout, self._defaults_for(order), order.prompts, options)
         _add_openai_options(request, order)
         return request
 
-    def _options_for(self, order: Order) -> dict[str, Any]:
+    def _options_for(self, order: CompletionRequest) -> dict[str, Any]:
         waived = self.waivable - self.defaults.missing.keys()
         own = {name: value for name, value in order.options.items() if name not in waived}
         options = _with_switch(own, self._beams)
@@ -112,7 +112,7 @@ class ServedModel:
             return _with_switch(own | {"temperature": 0}, self._beams)
         return options
 
-    def _defaults_for(self, order: Order) -> Defaults:
+    def _defaults_for(self, order: CompletionRequest) -> Defaults:
         """Where nothing else limits it, a completion has 16 tokens, and a reply all that fit."""
         if self._has_limit:
             return self.defaults
@@ -136,7 +136,7 @@ def rows_per_prompt(options: Mapping[str, Any]) -> int:
     return max(beams * count if options["task"] == "alternatives" else max(beams, count), 1)
 
 
-def _add_openai_options(request: Request, order: Order) -> None:
+def _add_openai_options(request: PreparedCall, order: CompletionRequest) -> None:
     options = request.options
     if (rows := rows_per_prompt(options)) > limits.MAX_SEQUENCES_PER_PROMPT:
         name = "num_beams" if options.get("num_beams", 1) > 1 else "num_return_sequences"

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from fast_generation.serving.http.fields import Order
+from fast_generation.serving.http.fields import CompletionRequest
 from fast_generation.serving.http.generation import Piece, Usage
 
 DONE = "data: [DONE]\n\n"
@@ -30,7 +30,7 @@ def _counts(usage: Usage) -> dict[str, int]:
 
 
 class Reply:
-    def __init__(self, order: Order, model: str) -> None:
+    def __init__(self, order: CompletionRequest, model: str) -> None:
         self._order = order
         chat = "chat.completion.chunk" if order.stream else "chat.completion"
         self._head: dict[str, Any] = {

@@ -7,8 +7,8 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fast_generation import _kinds as kinds
 from fast_generation.cli.tasks import json_line
+from fast_generation.common import kinds
 from fast_generation.exports.defaults import with_slices
 from fast_generation.results import Result
 

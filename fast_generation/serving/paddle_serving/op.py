@@ -13,10 +13,11 @@ from paddle_serving_server.pipeline import Op
 from paddle_serving_server.pipeline.channel import ChannelData
 from paddle_serving_server.pipeline.error_catch import CustomExceptionCode as Code
 
-from fast_generation import loading, running
-from fast_generation.cli.terminal import notice
+from fast_generation import loading
+from fast_generation.common.terminal import notice
 from fast_generation.exports import choose_defaults
 from fast_generation.generator import Generator
+from fast_generation.runtime import submission as running
 from fast_generation.serving.paddle_serving import config
 from fast_generation.serving.paddle_serving.fields import read_fields, write_fields
 

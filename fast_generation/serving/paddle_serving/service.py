@@ -10,7 +10,7 @@ from paddle_serving_server import pipeline
 from paddle_serving_server.pipeline.error_catch import CustomExceptionCode as Code
 from paddle_serving_server.web_service import WebService
 
-from fast_generation.cli.terminal import notice
+from fast_generation.common.terminal import notice
 from fast_generation.serving.paddle_serving.lifetime import Lifetime
 
 _NPY_TENSOR = 13  # the elem_type of PipelineClient's use_tensor_bytes

@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from fast_generation import _kinds as kinds
 from fast_generation import loading
-from fast_generation.engine import thread_count
+from fast_generation.common import kinds
+from fast_generation.engine.binding import thread_count
 from fast_generation.generator import Generator
 
 # Ray only counts CPUs. An engine left to itself would take all of its node's, and any GPU.

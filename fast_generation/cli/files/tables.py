@@ -1,0 +1,210 @@
+"""CSV and TSV. The header is found by the column's name, and shows how the file is written."""
+
+from __future__ import annotations
+
+import csv
+import itertools
+import unicodedata
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from fast_generation.cli.files.lines import LONGEST_ROW, Line, Row
+from fast_generation.common import kinds
+
+HEADER_SEARCH = 30  # lines
+_USUAL_COLUMNS = ("text", "prompt", "input")
+_DELIMITERS = ",;\t|"
+_NO_DELIMITER = "\x1f"  # with one column, a comma is part of the text
+_LINES_OF_A_ROW = 100_000
+
+
+class _Header(NamedTuple):
+    first_line: int
+    last_line: int
+    cells: list[str]
+    delimiter: str
+
+    @property
+    def named(self) -> int:
+        return sum(bool(cell.strip()) for cell in self.cells)
+
+
+def name_key(name: str) -> str:
+    """Equal for names that differ only in letter case and spacing."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+class Table:
+    """`fields` maps a row's fields to their columns. Those of `needed` must be there."""
+
+    def __init__(
+        self,
+        lines: Iterator[Line],
+        name: str,
+        column: str | None,
+        fields: Mapping[str, str],
+        needed: Sequence[str] = (),
+    ) -> None:
+        csv.field_size_limit(2 * LONGEST_ROW)
+        self._name = name
+        top = list(itertools.islice(lines, HEADER_SEARCH))
+        names = _USUAL_COLUMNS if column is None else (column,)
+        self._header = header = self._find_header(top, names)
+        self._lines = itertools.chain((n for n in top if n.number > header.last_line), lines)
+        self.first_line = header.first_line
+        self._input = self._need(names, "--column")
+        self._fields = {
+            field: self._need([title], f"--{field}-column") if field in needed else found[0]
+            for field, title in fields.items()
+            if (found := self._columns([title])) or field in needed
+            if found != [self._input]
+        }
+        self.unasked = [header.cells[i].strip() for f, i in self._fields.items() if f not in needed]
+        """The columns that are used for their names alone."""
+
+    def __iter__(self) -> Iterator[Row]:
+        header, width = self._header, 0
+        padded = any(cell != cell.strip() for cell in header.cells)
+        delimiter = header.delimiter if len(header.cells) > 1 else _NO_DELIMITER
+        for line, cells in _records(self._lines, delimiter, padded):
+            if isinstance(cells, str):
+                yield Row(line, fault=cells)
+            elif "".join(cells).strip() and (cells != header.cells or len(cells) == 1):
+                if not width:  # some programs end every row but the header with a delimiter
+                    spare = cells[len(header.cells) :]
+                    width = len(header.cells) + (0 if "".join(spare).strip() else len(spare))
+                yield self._row(line, [c.strip() for c in cells] if padded else cells, width)
+
+    def _row(self, line: int, cells: list[str], width: int) -> Row:
+        titles = self._header.cells
+        if len(cells) > width or "".join(cells[len(titles) :]).strip():
+            return Row(
+                line,
+                fault=f"it has {len(cells)} cells and the header {len(titles)}; "
+                f"put quotes around a cell that holds {self._header.delimiter!r}",
+            )
+        filled = {index: cell for index, cell in enumerate(cells) if cell.strip()}
+        for index in (self._input, self._fields.get("target")):
+            if index is not None and index not in filled:
+                return Row(line, fault=f"its column {titles[index].strip()!r} is empty")
+        fields: dict[str, object] = {f: filled[i] for f, i in self._fields.items() if i in filled}
+        if "seed" in fields:
+            try:
+                fields["seed"] = int(seed := filled[self._fields["seed"]])
+            except ValueError:
+                return Row(line, fault=f"seed is {kinds.show(seed)}; it must be an integer")
+        return Row(line, filled[self._input], fields)
+
+    def _find_header(self, top: list[Line], names: Sequence[str]) -> _Header:
+        wanted, seen = set(map(name_key, names)), list(_readings(top))
+        found = [row for row in seen if wanted.intersection(map(name_key, row.cells))]
+        if not found:
+            widest = max(seen, key=lambda row: row.named, default=None)
+            has = (
+                f"line {widest.first_line} has {_shown(widest.cells)}" if widest else "it is empty"
+            )
+            raise ValueError(
+                f"{self._name} has no column {' or '.join(map(repr, names))} in its first "
+                f"{HEADER_SEARCH} lines; {has}. Name one of its header's with --column, "
+                "or pass --format text if each line is an input"
+            )
+        first = min(found, key=lambda row: (row.first_line, -len(row.cells)))
+        if first.named > 1:
+            return next((row for row in found if _heads_instead(row, first, seen)), first)
+        # A title may be the column's name.
+        below = (row.first_line for row in seen if row.named and row.first_line > first.last_line)
+        after = next(below, None)
+        return next((row for row in found if row.first_line == after and row.named > 1), first)
+
+    def _columns(self, names: Sequence[str]) -> list[int]:
+        cells, keys = self._header.cells, set(map(name_key, names))
+        found = [index for index, cell in enumerate(cells) if name_key(cell) in keys]
+        exact = [index for index in found if [cells[index].strip()] == list(names)]
+        return exact or found
+
+    def _need(self, names: Sequence[str], flag: str) -> int:
+        if len(found := self._columns(names)) != 1:
+            raise ValueError(
+                f"{self._name} has {len(found) or 'no'} columns named "
+                f"{' or '.join(map(repr, names))}; its header, line {self.first_line}, has "
+                f"{_shown(self._header.cells)}. {flag} must name exactly one"
+            )
+        return found[0]
+
+
+def _heads_instead(row: _Header, first: _Header, seen: Sequence[_Header]) -> bool:
+    """A note may list the columns' names. Then more rows fit the real header than the note."""
+
+    def fitting_rows(header: _Header) -> int:
+        return sum(
+            1 < below.named <= len(header.cells)
+            for below in seen
+            if below.first_line > row.last_line and below.delimiter == header.delimiter
+        )
+
+    other_shape = row.delimiter != first.delimiter or row.named > len(first.cells)
+    return row.named > 1 and other_shape and fitting_rows(row) > fitting_rows(first)
+
+
+def is_bare_list(top: Sequence[Line]) -> bool:
+    """Whether these first lines show neither a header nor a second column."""
+    return all(
+        len(row.cells) < 2 and name_key("".join(row.cells)) not in _USUAL_COLUMNS
+        for row in _readings(top)
+    )
+
+
+def _shown(cells: Sequence[str]) -> str:
+    return ", ".join(kinds.show(cell.strip()) for cell in cells[:30] if cell.strip())
+
+
+def _readings(top: Sequence[Line]) -> Iterator[_Header]:
+    """The row that would start at each line, with each delimiter."""
+    for start, line in enumerate(top):
+        for delimiter in _DELIMITERS:
+            texts = (f"{later.text}\n" for later in top[start:])
+            reader = csv.reader(texts, delimiter=delimiter, strict=True)
+            try:
+                cells = next(reader)
+            except csv.Error:
+                continue
+            # After a space, the reader takes quotes for text.
+            cells = [c.replace('"', "") if c.startswith(' "') else c for c in cells]
+            yield _Header(line.number, line.number + reader.line_num - 1, cells, delimiter)
+
+
+def _records(
+    lines: Iterable[Line], delimiter: str, padded: bool
+) -> Iterator[tuple[int, list[str] | str]]:
+    """Each row's first line, and its cells or its fault.
+
+    A stray quote spoils only its own line: those that it swallowed are read again. None of them can
+    open a quoted cell, as that would have ended the swallowing, so no line is read a third time.
+    """
+    source, again, swallowed_to = iter(lines), deque[Line](), 0
+
+    def next_line() -> Line | None:
+        return again.popleft() if again else next(source, None)
+
+    def texts(taken: list[Line]) -> Iterator[str]:
+        size = 0
+        while not taken[-1].fault and (size := size + len(taken[-1].text)) <= LONGEST_ROW:
+            yield f"{taken[-1].text}\n"
+            may_go_on = taken[0].number >= swallowed_to and len(taken) < _LINES_OF_A_ROW
+            if not (may_go_on and (line := next_line())):
+                return
+            taken.append(line)
+
+    while first := next_line():
+        taken = [first]
+        reader = csv.reader(texts(taken), delimiter=delimiter, skipinitialspace=padded, strict=True)
+        try:
+            yield first.number, first.fault or next(reader)
+        except csv.Error:
+            again.extendleft(reversed(taken[1:]))
+            swallowed_to = max(swallowed_to, taken[-1].number)
+            if delimiter == "\t":  # many TSV files know no quoting
+                yield first.number, first.text.split("\t")
+            else:
+                yield first.number, 'a quoted cell does not end; inside one, write " as ""'

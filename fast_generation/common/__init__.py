@@ -1,0 +1,1 @@
+"""Small tools that every other package uses: checks of values and files, limits, notices."""

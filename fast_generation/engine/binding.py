@@ -1,0 +1,264 @@
+"""The engine as Python objects: token ids in, token ids out."""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import weakref
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fast_generation.engine import library
+from fast_generation.spec import PackedModel
+
+_WAIT_MILLISECONDS = 100  # how long Ctrl-C and progress bars may have to wait
+# A draft takes at most 30% of the size of the matrices that it copies.
+_DRAFTS = {"float32": ("int8", "int4"), "bfloat16": ("int4",), "float16": ("int4",)}
+_INT32 = np.iinfo(np.int32)
+
+
+@dataclass(frozen=True)
+class Input:
+    """One unpadded row; see `fg_input` in `ops/include/fast_generation.h`."""
+
+    tokens: Sequence[int] = ()
+    positions: Sequence[int] = ()
+    types: Sequence[int] = ()
+    roles: Sequence[int] = ()
+    prefix: Sequence[int] = ()
+    encoder_output: NDArray[np.float32] | None = None
+    seed: int = 0
+    max_new_tokens: int | None = None
+    min_new_tokens: int | None = None
+    bidirectional: int | None = None
+
+
+class TopLogProbs(NamedTuple):
+    """The model's own view of one new token, before any penalty, ban or temperature."""
+
+    chosen: float
+    best: list[tuple[int, float]]
+    """The likeliest ids with their log-probabilities, best first."""
+
+
+@dataclass(frozen=True)
+class Continuation:
+    ids: list[int]
+    score: float | None
+    finish_reason: Literal["stop", "length"] | None
+    """None while it grows, and for the beams that were still alive when the search stopped."""
+    log_probs: list[float]
+    """One per id with `return_scores`, outside beam search; else empty."""
+    top_log_probs: list[TopLogProbs] = field(default_factory=list)
+    """One per id with the option `top_log_probs`; else empty."""
+
+
+@dataclass(frozen=True)
+class Output:
+    done: bool
+    hypotheses: list[Continuation]
+    """Beams appear at the end, best first. Samples grow step by step, in the order of drawing."""
+    alive: list[Continuation]
+    value_count: int
+
+
+def _continuation(top_log_probs: list[list[Any]], **fields: Any) -> Continuation:
+    tops = [TopLogProbs(chosen, [*map(tuple, best)]) for chosen, *best in top_log_probs]
+    return Continuation(**fields, top_log_probs=tops)
+
+
+def _fits_int32(name: str, value: int) -> int:
+    if not _INT32.min <= value <= _INT32.max:
+        raise ValueError(f"{name} is {value}, which is out of range: it must fit in 32 bits")
+    return value
+
+
+def _row(index: int, item: Input, hidden_size: int, borrowed: list[object]) -> library.Input:
+    """`item` as a C struct, which points into arrays that are appended to `borrowed`."""
+    row = library.Input(seed=item.seed % 2**64)
+    for name in ("tokens", "positions", "types", "roles", "prefix"):
+        if len(values := getattr(item, name)):
+            for extreme in (min(values), max(values)):
+                _fits_int32(f"an id in the {name} of input {index}", extreme)
+            array = np.ascontiguousarray(values, np.int32)
+            borrowed.append(array)
+            setattr(row, name, library.Ids(array.ctypes.data, array.size))
+    for name in ("max_new_tokens", "min_new_tokens", "bidirectional"):
+        value = getattr(item, name)
+        setattr(row, name, -1 if value is None else _fits_int32(name, value))
+    if item.encoder_output is not None:
+        states = np.ascontiguousarray(item.encoder_output, np.float32)
+        if states.shape[1:] != (hidden_size,):
+            raise ValueError(
+                f"encoder_output of input {index} has shape {list(states.shape)}; "
+                f"it must be [length, {hidden_size}]"
+            )
+        borrowed.append(states)
+        row.encoder_output, row.encoder_length = states.ctypes.data, len(states)
+    return row
+
+
+class Job:
+    """Submitted inputs. They advance while any thread waits on any job of the engine."""
+
+    def __init__(self, engine: Engine, handle: ctypes.c_void_p, size: int) -> None:
+        self._handle = handle
+        self._free = weakref.finalize(self, self._release, handle, engine)
+        self._free.atexit = False
+        self.size = size
+        self.unfinished = size
+        self.steps = 0
+
+    @staticmethod
+    def _release(handle: ctypes.c_void_p, _owner_of_weights: Engine) -> None:
+        library.load().fg_job_free(handle)
+        handle.value = None
+
+    def __enter__(self) -> Job:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Cancels what is unfinished and frees the results."""
+        self._free()
+
+    def advance(self, *, each_step: bool = False) -> bool:
+        """Runs for a moment, or one step. Returns whether the job has ended."""
+        progress = library.Progress()
+        library.call("fg_wait", self._handle, _WAIT_MILLISECONDS, each_step, ctypes.byref(progress))
+        self.unfinished, self.steps = progress.unfinished_inputs, progress.steps
+        return not self.unfinished
+
+    def wait(self) -> None:
+        while not self.advance():
+            pass
+
+    def read(self, index: int, skip: int = 0) -> Output:
+        """Input `index` so far, less each hypothesis's first `skip` ids. Raises its error."""
+        text = ctypes.c_char_p()
+        library.call("fg_read", self._handle, index, skip, ctypes.byref(text))
+        state = json.loads(text.value or b"")
+        for name in ("hypotheses", "alive"):
+            state[name] = [_continuation(**fields) for fields in state[name]]
+        return Output(**state)
+
+    def take_values(self, index: int) -> NDArray[np.float32]:
+        """The flat result of "score", "forward" or "encode". It can be taken once."""
+        values = np.empty(self.read(index).value_count, np.float32)
+        library.call("fg_take_values", self._handle, index, values.ctypes.data, values.size)
+        return values
+
+    def cancel(self, index: int) -> None:
+        """Ends one input. What it has generated stays readable."""
+        library.call("fg_cancel", self._handle, index)
+
+
+class Engine:
+    def __init__(
+        self,
+        model: PackedModel,
+        threads: int | None = None,
+        draft: str | None = None,
+        device: str = "cpu",
+    ) -> None:
+        """`draft` is the default of the option of that name. `device` is from `choose_device`."""
+        self.model, self.draft = model, draft
+        self.inputs_ended = 0
+        """In any thread's steps, as of the last call of `step`."""
+        self._handle = ctypes.c_void_p()
+        weights = (library.Weight * len(model.buffers))(
+            *(library.Weight(buffer.ctypes.data, buffer.nbytes) for buffer in model.buffers)
+        )
+        library.call(
+            "fg_engine_open",
+            ctypes.byref(library.Placement(device.encode(), thread_count(threads))),
+            model.spec_json().encode(),
+            weights,
+            len(weights),
+            ctypes.byref(self._handle),
+        )
+        weakref.finalize(self, library.load().fg_engine_free, self._handle).atexit = False
+
+    def info(self) -> dict[str, Any]:
+        """`device`, `isa`, `threads`, `automatic_draft`, `draft_lacks_memory`, `cache_bytes`.
+
+        `passes` and `tokens_computed` count the work that the real weights have ever done.
+        """
+        text = ctypes.c_char_p()
+        library.call("fg_engine_info", self._handle, ctypes.byref(text))
+        return dict(json.loads(text.value or b""))
+
+    def submit(self, inputs: Sequence[Input], options: Mapping[str, object]) -> Job:
+        """Checks everything, then queues it. `docs/architecture.md` lists the options."""
+        borrowed: list[object] = []
+        hidden_size = self.model.spec.hidden_size
+        rows = (library.Input * len(inputs))(
+            *(_row(index, item, hidden_size, borrowed) for index, item in enumerate(inputs))
+        )
+        handle = ctypes.c_void_p()
+        encoded = json.dumps({"draft": self.draft, **options}).encode()
+        library.call("fg_submit", self._handle, encoded, rows, len(rows), ctypes.byref(handle))
+        return Job(self, handle, len(rows))
+
+    def step(self, until_news: bool = False) -> bool:
+        """Runs one step for all jobs, or sleeps through another thread's. Says if work is left.
+
+        With `until_news` it goes on, for up to 100 ms, until an input starts or ends.
+        """
+        activity = library.Activity()
+        library.call("fg_step", self._handle, until_news, ctypes.byref(activity))
+        self.inputs_ended = activity.inputs_ended
+        return bool(activity.work_is_left)
+
+    def run(self, inputs: Sequence[Input], options: Mapping[str, object]) -> list[Output]:
+        with self.submit(inputs, options) as job:
+            job.wait()
+            return [job.read(index) for index in range(job.size)]
+
+
+def thread_count(threads: int | None) -> int:
+    """The `threads` argument as the C interface takes it."""
+    if threads is None:
+        return 0
+    if isinstance(threads, bool) or not isinstance(threads, int | np.integer):
+        raise TypeError(f"threads is {threads!r}; it must be an integer, or None for all CPUs")
+    if not 1 <= threads <= 256:
+        raise ValueError(f"threads is {threads}; it must be from 1 to 256, or None for all CPUs")
+    return int(threads)
+
+
+def check_draft(draft: str | None, precision: str) -> str | None:
+    """The `draft` argument, refused before any weight is read unless it suits the precision."""
+    narrower = _DRAFTS.get(precision, ())
+    if draft not in ("auto", None, *narrower):
+        allowed = ", ".join(map(repr, ("auto", *narrower)))
+        raise ValueError(
+            f"draft is {draft!r}; for a model in {precision} it must be {allowed} or None"
+        )
+    return draft
+
+
+def check_result_bytes(size: int) -> None:
+    """Refuses results that the free memory cannot hold."""
+    library.call("fg_check_result_bytes", size)
+
+
+def checksum(regions: Sequence[tuple[int, int]]) -> int:
+    """A hash of the memory at each (address, size in bytes)."""
+    weights = (library.Weight * len(regions))(*(library.Weight(*item) for item in regions))
+    total = ctypes.c_uint64()
+    library.call("fg_checksum", weights, len(weights), ctypes.byref(total))
+    return total.value
+
+
+def machine_peak(threads: int | None = None) -> tuple[float, float]:
+    """Measures the bytes that memory delivers in a second, and the float32 operations."""
+    peak = ctypes.c_double(), ctypes.c_double()
+    library.call("fg_measure_peak", thread_count(threads), *map(ctypes.byref, peak))
+    return peak[0].value, peak[1].value

@@ -1,0 +1,83 @@
+"""Chooses the device that an engine runs on."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import importlib.util
+import json
+import re
+import warnings
+from pathlib import Path
+from typing import Any
+
+from fast_generation.engine import library
+
+
+def gpus() -> list[dict[str, Any]]:
+    """The `name`, `isa` and `memory_bytes` of each GPU.
+
+    Raises ValueError without a CUDA back end, driver or GPU, and RuntimeError if one is broken.
+    """
+    text = ctypes.c_char_p()
+    library.call("fg_list_gpus", ctypes.byref(text))
+    _open_packaged_cublas()
+    return list(json.loads(text.value or b""))
+
+
+def usable_gpus() -> list[dict[str, Any]]:
+    """As `gpus`, for callers who can do without: a broken setup is only a warning."""
+    try:
+        return gpus()
+    except ValueError:
+        return []
+    except RuntimeError as error:
+        warnings.warn(f"no GPU is used: {error}", stacklevel=2)
+        return []
+
+
+def choose_device(device: str, draft: str | None = None) -> str:
+    """The `device` argument as the engine takes it: "cpu" or "cuda:N"."""
+    drafts = draft not in ("auto", None)
+    if device == "auto" and not drafts and usable_gpus():
+        _require_agreement("cuda:0")
+        return "cuda:0"
+    if device in ("auto", "cpu"):
+        return "cpu"
+    if not (named := re.fullmatch(r"(?:cuda|gpu)(?::([0-9]{1,4}))?", str(device))):
+        raise ValueError(f"device is {device!r}; it must be 'auto', 'cpu', 'cuda' or 'cuda:N'")
+    try:
+        count = len(gpus())
+    except (ValueError, RuntimeError) as error:
+        raise type(error)(f"device is {device!r}, but {error}") from None
+    if (index := int(named[1] or 0)) >= count:
+        raise ValueError(f"device is {device!r}, but the last GPU is 'cuda:{count - 1}'")
+    if drafts:
+        raise ValueError(f"draft is {draft!r}, but only the CPU has drafts; use 'auto' or None")
+    return f"cuda:{index}"
+
+
+@functools.cache
+def _require_agreement(device: str) -> None:
+    """The kernels have not been proved on real GPUs, so nobody gets one unasked and unchecked."""
+    from fast_generation.engine import selfcheck
+
+    if faults := selfcheck.faults_on(device, selfcheck.answers("cpu")):
+        raise RuntimeError(
+            f"device is 'auto', but {device} fails a quick comparison with the CPU: {faults[0]}. "
+            "Pass device='cpu'; `fast-generation doctor` tells more"
+        )
+
+
+def packaged_cublas() -> list[Path]:
+    """The libraries of `nvidia-cublas` and its older namesakes."""
+    packages = importlib.util.find_spec("nvidia")
+    folders = (packages and packages.submodule_search_locations) or ()
+    return [path for folder in folders for path in Path(folder).glob("*/lib/libcublas.so.*")]
+
+
+@functools.cache
+def _open_packaged_cublas() -> None:
+    """The system's loader does not search there, but it finds what is open already."""
+    for path in packaged_cublas():
+        ctypes.CDLL(str(path))

@@ -1,0 +1,123 @@
+"""Turns an adapter's named arrays into the engine's stored layout, one tensor at a time."""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fast_generation.engine import library
+from fast_generation.spec import PackedModel, Spec
+
+Array = NDArray[Any]
+
+_PANEL = 16  # output columns that the kernels read together
+_LINE = 64  # bytes of a cache line
+_LARGEST_CHUNK = 256 << 20
+
+
+class _Arena:
+    """Memory for one model's tensors, side by side so that small ones lie on huge pages too."""
+
+    def __init__(self) -> None:
+        self._free = np.empty(0, np.uint8)
+        self._taken = 0
+
+    def take(self, size: int) -> NDArray[np.uint8]:
+        if size > self._free.size:
+            # Memory that is never touched costs nothing, but a huge page is touched as a whole.
+            capacity = max(size, min(4 * self._taken, _LARGEST_CHUNK), mmap.PAGESIZE)
+            memory = mmap.mmap(-1, capacity, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+            self._free = np.frombuffer(memory, np.uint8)
+            library.load().fg_prefer_huge_pages(self._free.ctypes.data, capacity)
+        buffer, self._free = self._free[:size], self._free[size + -size % _LINE :]
+        self._taken += size
+        return buffer
+
+
+def _packed_bytes(matrix: library.Matrix) -> int:
+    size = ctypes.c_int64()
+    library.call("fg_packed_bytes", ctypes.byref(matrix), ctypes.byref(size))
+    return size.value
+
+
+def check_precision(precision: str) -> None:
+    if not isinstance(precision, str):
+        raise TypeError(f"precision is {precision!r}; it must be a name, such as 'float32'")
+    _packed_bytes(library.Matrix(b"", precision.encode(), inputs=1, outputs=1))
+
+
+def is_finite(name: str, values: Array) -> bool:
+    """Some checkpoints ban a token with minus infinity in the head's bias."""
+    return bool(np.all(values < np.inf if name == "head.bias" else np.isfinite(values)))
+
+
+class Packer:
+    """Collects a model's tensors. It copies each one, so the source may be dropped at once."""
+
+    def __init__(self, precision: str = "float32") -> None:
+        check_precision(precision)
+        self._precision = precision
+        self._arena = _Arena()
+        self._buffers: list[NDArray[np.uint8]] = []
+        self._tensors: dict[str, int] = {}
+
+    def table(self, name: str, values: Array) -> None:
+        """A vector or a row-major table, which stays float32 in every precision."""
+        buffer = self._arena.take(4 * values.size)
+        buffer.view(np.float32).reshape(values.shape)[...] = values
+        if not is_finite(name, buffer.view(np.float32)):
+            raise ValueError(f"{name} holds a weight that is NaN or infinite; check the checkpoint")
+        self._add(name, buffer)
+
+    def matrix(self, name: str, values: Array, gain: Array | None = None) -> None:
+        """An [inputs, outputs] matrix with any strides: pass `.T` of an [outputs, inputs] one.
+
+        For the head, or the embedding tied to it, `gain` is the weight of the norm before it.
+        """
+        values = np.asarray(values, np.float32)
+        matrix = library.Matrix(
+            name.encode(),
+            self._precision.encode(),
+            values.ctypes.data,
+            *values.shape,
+            *values.strides,
+            is_vocabulary=name == "head.weight" or name.endswith(".embedding"),
+        )
+        if gain is not None and gain.shape == values.shape[:1]:
+            gain = np.require(gain, np.float32, ["C_CONTIGUOUS", "ALIGNED"])
+            matrix.gain = gain.ctypes.data
+        buffer = self._arena.take(_packed_bytes(matrix))
+        library.call("fg_pack", ctypes.byref(matrix), buffer.ctypes.data)
+        self._add(name, buffer)
+
+    def linear(self, name: str, weight: Array, bias: Array | None = None) -> None:
+        """`name.weight` from an [inputs, outputs] matrix, and `name.bias`."""
+        self.matrix(f"{name}.weight", weight)
+        if bias is not None:
+            self.table(f"{name}.bias", bias)
+
+    def gated_linear(self, name: str, gate: Array, up: Array) -> None:
+        """The bias-free pair of activation(x @ gate) * (x @ up), in alternating panels."""
+        inputs, outputs = gate.shape
+        padding = ((0, 0), (0, -outputs % _PANEL))
+        panels = [np.pad(half, padding).reshape(inputs, -1, _PANEL) for half in (gate, up)]
+        self.linear(name, np.stack(panels, axis=2).reshape(inputs, -1))
+
+    def norm(self, name: str, weight: Array, bias: Array | None = None) -> None:
+        self.table(f"{name}.weight", weight)
+        if bias is not None:
+            self.table(f"{name}.bias", bias)
+
+    def tie(self, name: str, existing: str) -> None:
+        self._tensors[name] = self._tensors[existing]
+
+    def finish(self, spec: Spec) -> PackedModel:
+        return PackedModel(spec, self._precision, self._buffers, self._tensors)
+
+    def _add(self, name: str, buffer: NDArray[np.uint8]) -> None:
+        self._tensors[name] = len(self._buffers)
+        self._buffers.append(buffer)

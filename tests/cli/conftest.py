@@ -1,0 +1,1 @@
+from tests.generator.conftest import gpt, t5  # noqa: F401

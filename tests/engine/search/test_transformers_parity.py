@@ -1,0 +1,82 @@
+"""`load(...).generate` gives transformers' tokens and beam scores on real checkpoints."""
+
+import pytest
+
+import fast_generation
+from tests.engine.search.scores import assert_scores_agree
+from tests.engine.search.texts import BEES, HARBOUR, LONG_TASK, OPENINGS, TASKS
+from tests.support import peers
+
+pytestmark = pytest.mark.full
+
+TIE = 1e-4
+FULL_STOP = 13  # in GPT-2's vocabulary; as an end token it makes beams end at different steps
+
+
+def beams(count, length_penalty, early_stopping, **more):
+    ranking = {"length_penalty": length_penalty, "early_stopping": early_stopping}
+    return {"num_beams": count, "num_return_sequences": count} | ranking | more
+
+
+def sweep(texts, **common):
+    searches = [
+        {"num_beams": 1, "repetition_penalty": 1.3},
+        beams(2, -1.0, False),
+        beams(3, 0.0, True, no_repeat_ngram_size=2),
+        beams(4, 1.0, "never", repetition_penalty=1.2),
+        beams(5, 3.0, False, min_new_tokens=6),
+        beams(3, 2.0, True),
+    ]
+    return [(texts, common | search) for search in searches]
+
+
+_GPT = [(OPENINGS, {}), *sweep(OPENINGS[:3], max_new_tokens=20, eos_token_id=[FULL_STOP, 50256])]
+_BANS = {"bad_words_ids": [[262], [257, 1256], [50256]], "suppress_tokens": [198, 11]}
+_T5 = [
+    (TASKS, {}),
+    *sweep(TASKS[:3], max_new_tokens=28),
+    ([LONG_TASK], {"min_new_tokens": 150, "max_new_tokens": 160}),
+    ([LONG_TASK], beams(2, 1.0, False, min_new_tokens=135, max_new_tokens=145)),
+]
+_SHORT_SUMMARY = {"min_new_tokens": 4, "max_new_tokens": 18}
+CASES = {
+    "openai-community/gpt2": _GPT,
+    "distilbert/distilgpt2": [
+        *_GPT,
+        (OPENINGS[:2], _BANS),
+        (OPENINGS[:2], beams(3, 1.0, False) | _BANS),
+    ],
+    "google-t5/t5-small": _T5,
+    "google/flan-t5-small": _T5,
+    "facebook/bart-large-cnn": [
+        ([BEES], {}),
+        ([HARBOUR], {"num_beams": 1} | _SHORT_SUMMARY),
+        ([BEES], beams(2, -1.0, False) | _SHORT_SUMMARY),
+        ([BEES], beams(5, 3.0, True) | _SHORT_SUMMARY),
+        ([BEES], beams(3, 1.0, "never") | _SHORT_SUMMARY),
+    ],
+    "HuggingFaceTB/SmolLM2-135M-Instruct": [
+        (OPENINGS[:3], {"max_new_tokens": 16}),
+        (OPENINGS[:2], beams(4, 1.0, False, max_new_tokens=16)),
+    ],
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_tokens_and_scores(name):
+    script = "from tests.engine.search.peer_transformers import answer; response = answer(*request)"
+    answers = peers.run(script, [name, CASES[name]])
+    generator = fast_generation.load(name)
+    compared = ties = 0
+    for (texts, options), expected in zip(CASES[name], answers, strict=True):
+        for result, peer in zip(generator.generate(texts, **options), expected, strict=True):
+            ids = [hypothesis.ids for hypothesis in result.hypotheses]
+            if ids != peer["ids"] and peer["margin"] < TIE:
+                ties += 1
+                continue
+            compared += 1
+            assert ids == peer["ids"], options
+            if peer["scores"]:
+                same_lanes = generator.info["isa"] == "avx512"
+                assert_scores_agree(result.hypotheses, peer["scores"], options, same_lanes)
+    assert compared > 4 * ties

@@ -1,0 +1,74 @@
+"""What needs no Paddle Serving: its requests' fields, and the message when it is missing."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from tests.serving.pipelines.tiny import PROMPTS, expected
+
+
+@pytest.fixture(scope="module")
+def fields():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("os.environ", {})  # the import would choose the protobuf of later processes
+        from fast_generation.serving.paddle_serving import fields
+    return fields
+
+
+@pytest.mark.parametrize("inputs", [PROMPTS, [[1, 2, 3], [4, 5, 6]], ["a]", "b'"] * 40, []])
+def test_inputs_are_json_or_what_the_pipeline_client_makes_of_a_list(fields, inputs):
+    for value in (json.dumps(inputs), repr(np.array(inputs))):
+        assert fields.read_fields({"inputs": value}) == {"inputs": inputs}
+
+
+def test_slices_come_as_pairs(fields):
+    request = {"text": "a", "options": '{"invalid_slices": [[1, 9]]}'}
+    assert fields.read_fields(request)["invalid_slices"] == [slice(1, 9)]
+
+
+def test_a_text_is_never_parsed(fields):
+    request = {"text": '["a"]', "options": '{"num_beams": 2}'}
+    assert fields.read_fields(request) == {"inputs": ['["a"]'], "num_beams": 2}
+
+
+@pytest.mark.parametrize(
+    ("request_", "message"),
+    [
+        ({}, "either text"),
+        ({"text": "a", "inputs": "[]"}, "either text"),
+        ({"text": "a", "num_beams": "4"}, "key 'num_beams'.*options"),
+        ({"inputs": "Hello"}, "inputs is 'Hello', which is not JSON"),
+        ({"inputs": "[" * 100_000}, "not JSON"),
+        ({"inputs": "array([len('code')])"}, "no array of texts"),
+        ({"inputs": "array("}, "no array of texts"),
+        ({"text": "a", "options": "{"}, "options is '{', which is not JSON"),
+        ({"text": "a", "options": "[4]"}, "options by name"),
+        ({"text": "a", "options": '{"inputs": ["b"]}'}, "options by name"),
+    ],
+)
+def test_bad_fields_are_named(fields, request_, message):
+    with pytest.raises(ValueError, match=message):
+        fields.read_fields(request_)
+
+
+def test_a_reply_holds_the_results(fields, local):
+    reply = fields.write_fields({"inputs": ""}, local.generate(PROMPTS, num_beams=2))
+    assert list(reply) == ["results"]
+    assert json.loads(reply["results"]) == expected(local, PROMPTS, num_beams=2)
+
+
+def test_without_paddle_serving_the_command_says_how_to_install_it(checkpoint, tmp_path):
+    script = """
+import sys
+from fast_generation import cli
+sys.modules["paddle_serving_server"] = None
+sys.exit(cli.main())
+"""
+    command = [sys.executable, "-c", script, "serve", checkpoint, "--paddle-serving"]
+    result = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    assert result.returncode == 1
+    assert "python -m fast_generation.serving.install_paddle_serving" in result.stderr
+    assert result.stderr.count("\n") == 1

@@ -1,0 +1,121 @@
+"""The Ray Data stage's actor, called as Ray calls it. No Ray runs here."""
+
+import pyarrow as pa
+import pytest
+
+from fast_generation.serving.ray import deployment, generate
+from fast_generation.serving.ray.replica import Replica
+from fast_generation.serving.ray.stage import Generate
+from tests.serving.pipelines.tiny import POSITIONS, PROMPTS, expected
+
+
+def run(checkpoint, columns, seed_column=None, output="out", **options):
+    return Generate(Replica(checkpoint, None), "prompt", output, seed_column, options)(
+        pa.table(columns)
+    )
+
+
+def results(table):
+    fields = ("text", "ids", "score", "finish_reason", "hypotheses")
+    return [{name: row[f"out_{name}"] for name in fields} for row in table.to_pylist()]
+
+
+@pytest.mark.parametrize("inputs", [PROMPTS, [[5, 6], [7]]])
+def test_rows_keep_their_columns_and_gain_the_results(checkpoint, local, inputs):
+    options = {"num_beams": 3, "num_return_sequences": 2}
+    table = run(checkpoint, {"prompt": inputs, "id": range(len(inputs))}, **options)
+    assert table["id"].to_pylist() == list(range(len(inputs)))
+    assert results(table) == expected(local, inputs, **options)
+    assert table["out_error"].null_count == len(inputs)
+
+
+def test_a_bad_row_has_its_cause_and_changes_no_other(checkpoint, local):
+    prompts = [None, *PROMPTS[:2], "x" * POSITIONS, *PROMPTS[2:], "no seed"]
+    seeds = [9, 0, 1, 9, 2, 3, 4, None]
+    options = {"do_sample": True, "seed": 7, "max_new_tokens": 8}
+    table = run(checkpoint, {"prompt": prompts, "n": seeds}, "n", **options)
+    errors = table["out_error"].to_pylist()
+    assert "the input is None" in errors[0]
+    assert str(POSITIONS) in errors[3]
+    assert "the seed is None" in errors[7]
+    assert results(table.filter(table["out_error"].is_null())) == expected(
+        local, PROMPTS, **options
+    )
+
+
+def test_a_batch_of_bad_rows_has_the_same_schema(checkpoint):
+    good, bad = (run(checkpoint, {"prompt": [text]}) for text in ("a", "a" * 2 * POSITIONS))
+    assert bad["out_error"].null_count == 0
+    assert good.schema == bad.schema
+
+
+def test_a_seeded_row_does_not_depend_on_its_batch(checkpoint):
+    def sample(prompts, **options):
+        return results(run(checkpoint, {"prompt": prompts}, do_sample=True, **options))
+
+    together = sample(PROMPTS, seed=1)
+    assert together == sample(PROMPTS[::-1], seed=1)[::-1]
+    assert together[3:4] == sample(PROMPTS[3:4], seed=1)
+    assert all(a != b for a, b in zip(together, sample(PROMPTS, seed=2)))
+    assert sample(PROMPTS) != sample(PROMPTS)
+
+
+@pytest.mark.parametrize(
+    ("columns", "arguments", "message"),
+    [
+        ({"text": ["a"]}, {}, r"column is 'prompt'.*\['text'\]"),
+        ({"prompt": ["a"]}, {"seed_column": "id"}, "seed_column is 'id'"),
+        ({"prompt": ["a"], "id": ["x"]}, {"seed_column": "id"}, "not integers"),
+        ({"prompt": ["a"], "out_ids": [1]}, {}, "'out_ids'; pass another output"),
+        ({"prompt": ["a"]}, {"num_beams": -1}, "num_beams"),
+    ],
+)
+def test_what_is_wrong_for_every_row_fails_the_job(checkpoint, columns, arguments, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        run(checkpoint, columns, **arguments)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"num_beam": 4}, "did you mean num_beams"),
+        ({"seed": [1, 2]}, "one for each input"),
+        ({"load": {"thread": 2}}, "thread"),
+        ({"load": {"threads": None}}, "CPUs that Ray reserves"),
+        ({"load": {"device": "cuda:1"}}, "GPU that Ray assigns"),
+    ],
+)
+def test_mistakes_are_refused_before_a_worker_starts(arguments, message):
+    for start in (
+        lambda: generate(None, "model", **arguments),
+        lambda: deployment("m", **arguments),
+    ):
+        with pytest.raises((ValueError, TypeError), match=message):
+            start()
+
+
+@pytest.mark.parametrize("arguments", [{"replicas": 0}, {"batch_size": "8"}])
+def test_the_stages_own_arguments_are_checked(arguments):
+    with pytest.raises((ValueError, TypeError), match=f"{next(iter(arguments))} is"):
+        generate(None, "model", **arguments)
+
+
+@pytest.mark.parametrize("arguments", [{"api_key": ""}, {"max_queue": 0}, {"max_body_bytes": "1"}])
+def test_the_deployments_own_arguments_are_checked(arguments):
+    with pytest.raises((ValueError, TypeError), match=f"^{next(iter(arguments))} "):
+        deployment("model", **arguments)
+
+
+def test_a_checkpoints_setting_can_be_waived():
+    assert deployment("model", min_p=None).name == "generation"
+
+
+def test_a_replica_reserves_what_it_uses_and_finds_its_folder(checkpoint, monkeypatch):
+    assert Replica("m", {"threads": 4, "device": "cuda"}).resources == {
+        "num_cpus": 4,
+        "num_gpus": 1,
+    }
+    monkeypatch.chdir(checkpoint.parent)
+    replica = Replica(checkpoint.name, None)
+    monkeypatch.chdir("/")
+    assert replica.load().info["threads"] == replica.resources["num_cpus"] == 1
