@@ -6,7 +6,7 @@ add_library(fast_generation_cuda SHARED ${cuda_sources} ${cuda_kernels})
 target_link_libraries(fast_generation_cuda PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 
 if(FG_CUDA STREQUAL "emulated")
-  include(tests/engine/cuda/emulator/emulator.cmake)
+  include(tests/cuda/emulator/emulator.cmake)
 else()
   # Code for sm_80 also runs on the rest of its generation, and newer GPUs compile sm_90's PTX.
   if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
@@ -36,6 +36,6 @@ else()
 endif()
 
 if(FG_TESTS)
-  add_executable(test_cuda tests/engine/cuda/test_cuda.cc ${objects})
+  add_executable(test_cuda tests/cuda/test_cuda.cc ${objects})
   target_link_libraries(test_cuda PRIVATE fast_generation_cuda Threads::Threads ${CMAKE_DL_LIBS})
 endif()
