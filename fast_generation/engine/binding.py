@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fast_generation.engine import library
+from fast_generation.errors import InputName, InvalidTypeError, InvalidValueError, OptionName
 from fast_generation.spec import PackedModel
 
 _WAIT_MILLISECONDS = 100  # how long Ctrl-C and progress bars may have to wait
@@ -71,10 +72,9 @@ def _continuation(top_log_probs: list[list[Any]], **fields: Any) -> Continuation
     return Continuation(**fields, top_log_probs=tops)
 
 
-def _fits_int32(name: str, value: int) -> int:
-    if not _INT32.min <= value <= _INT32.max:
-        raise ValueError(f"{name} is {value}, which is out of range: it must fit in 32 bits")
-    return value
+def _out_of_range(value: int, index: int, *name: object) -> InvalidValueError:
+    fault = f" is {value}, which is out of range: it must fit in 32 bits"
+    return InvalidValueError(*name, fault, index=index)
 
 
 def _row(index: int, item: Input, hidden_size: int, borrowed: list[object]) -> library.Input:
@@ -83,19 +83,25 @@ def _row(index: int, item: Input, hidden_size: int, borrowed: list[object]) -> l
     for name in ("tokens", "positions", "types", "roles", "prefix"):
         if len(values := getattr(item, name)):
             for extreme in (min(values), max(values)):
-                _fits_int32(f"an id in the {name} of input {index}", extreme)
+                if not _INT32.min <= extreme <= _INT32.max:
+                    part = OptionName(name) if name == "prefix" else name
+                    raise _out_of_range(
+                        extreme, index, "an id in the ", part, " of ", InputName(index)
+                    )
             array = np.ascontiguousarray(values, np.int32)
             borrowed.append(array)
             setattr(row, name, library.Ids(array.ctypes.data, array.size))
     for name in ("max_new_tokens", "min_new_tokens", "bidirectional"):
         value = getattr(item, name)
-        setattr(row, name, -1 if value is None else _fits_int32(name, value))
+        if value is not None and not _INT32.min <= value <= _INT32.max:
+            raise _out_of_range(value, index, OptionName(name))
+        setattr(row, name, -1 if value is None else value)
     if item.encoder_output is not None:
         states = np.ascontiguousarray(item.encoder_output, np.float32)
         if states.shape[1:] != (hidden_size,):
-            raise ValueError(
-                f"encoder_output of input {index} has shape {list(states.shape)}; "
-                f"it must be [length, {hidden_size}]"
+            raise InvalidValueError(
+                (OptionName("encoder_output"), " of ", InputName(index)),
+                f" has shape {list(states.shape)}; it must be [length, {hidden_size}]",
             )
         borrowed.append(states)
         row.encoder_output, row.encoder_length = states.ctypes.data, len(states)
@@ -227,9 +233,13 @@ def thread_count(threads: int | None) -> int:
     if threads is None:
         return 0
     if isinstance(threads, bool) or not isinstance(threads, int | np.integer):
-        raise TypeError(f"threads is {threads!r}; it must be an integer, or None for all CPUs")
+        raise InvalidTypeError(
+            OptionName("threads"), f" is {threads!r}; it must be an integer, or None for all CPUs"
+        )
     if not 1 <= threads <= 256:
-        raise ValueError(f"threads is {threads}; it must be from 1 to 256, or None for all CPUs")
+        raise InvalidValueError(
+            OptionName("threads"), f" is {threads}; it must be from 1 to 256, or None for all CPUs"
+        )
     return int(threads)
 
 
@@ -238,8 +248,9 @@ def check_draft(draft: str | None, precision: str) -> str | None:
     narrower = _DRAFTS.get(precision, ())
     if draft not in ("auto", None, *narrower):
         allowed = ", ".join(map(repr, ("auto", *narrower)))
-        raise ValueError(
-            f"draft is {draft!r}; for a model in {precision} it must be {allowed} or None"
+        raise InvalidValueError(
+            OptionName("draft"),
+            f" is {draft!r}; for a model in {precision} it must be {allowed} or None",
         )
     return draft
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from fast_generation.engine import library
+from fast_generation.errors import InvalidValueError, OptionName
 
 
 def gpus() -> list[dict[str, Any]]:
@@ -45,15 +46,23 @@ def choose_device(device: str, draft: str | None = None) -> str:
     if device in ("auto", "cpu"):
         return "cpu"
     if not (named := re.fullmatch(r"(?:cuda|gpu)(?::([0-9]{1,4}))?", str(device))):
-        raise ValueError(f"device is {device!r}; it must be 'auto', 'cpu', 'cuda' or 'cuda:N'")
+        raise InvalidValueError(
+            OptionName("device"), f" is {device!r}; it must be 'auto', 'cpu', 'cuda' or 'cuda:N'"
+        )
     try:
         count = len(gpus())
-    except (ValueError, RuntimeError) as error:
-        raise type(error)(f"device is {device!r}, but {error}") from None
+    except ValueError as error:
+        raise InvalidValueError(OptionName("device"), f" is {device!r}, but {error}") from None
+    except RuntimeError as error:
+        raise RuntimeError(f"device is {device!r}, but {error}") from None
     if (index := int(named[1] or 0)) >= count:
-        raise ValueError(f"device is {device!r}, but the last GPU is 'cuda:{count - 1}'")
+        raise InvalidValueError(
+            OptionName("device"), f" is {device!r}, but the last GPU is 'cuda:{count - 1}'"
+        )
     if drafts:
-        raise ValueError(f"draft is {draft!r}, but only the CPU has drafts; use 'auto' or None")
+        raise InvalidValueError(
+            OptionName("draft"), f" is {draft!r}, but only the CPU has drafts; use 'auto' or None"
+        )
     return f"cuda:{index}"
 
 

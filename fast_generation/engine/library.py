@@ -2,13 +2,44 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
+from collections.abc import Iterator
 from ctypes import c_char_p, c_int32, c_int64, c_uint64, c_void_p
 from pathlib import Path
 
+from fast_generation.errors import (
+    InputName,
+    InvalidArgumentError,
+    InvalidTypeError,
+    InvalidValueError,
+    OptionName,
+)
+
 DIRECTORY = Path(__file__).parents[1] / "lib"
 PATH = DIRECTORY / "libfast_generation.so"
+
+
+class Mention(ctypes.Structure):
+    _fields_ = (
+        ("begin", c_int32),
+        ("name_begin", c_int32),
+        ("name_end", c_int32),
+        ("end", c_int32),
+        ("input", c_int64),
+    )
+
+
+class ErrorInfo(ctypes.Structure):
+    _fields_ = (
+        ("status", c_int32),
+        ("mention_count", c_int32),
+        ("input", c_int64),
+        ("code", c_char_p),
+        ("mentions", Mention * 64),
+        ("message", ctypes.c_char * 2048),
+    )
 
 
 class Weight(ctypes.Structure):
@@ -86,7 +117,8 @@ _ARGUMENTS: dict[str, tuple[type, ...]] = {
     "fg_cancel": (c_void_p, c_int64),
     "fg_job_free": (c_void_p,),
 }
-_ERRORS = {1: ValueError, 2: TypeError, 3: MemoryError, 4: RuntimeError}
+_REFUSALS: dict[int, type[InvalidArgumentError]] = {1: InvalidValueError, 2: InvalidTypeError}
+_FAILURES = {3: MemoryError, 4: RuntimeError}
 
 
 @functools.cache
@@ -96,12 +128,61 @@ def load() -> ctypes.CDLL:
     library = ctypes.CDLL(str(PATH))
     for name, arguments in _ARGUMENTS.items():
         getattr(library, name).argtypes = arguments
-    library.fg_error.restype = c_char_p
+    library.fg_last_error.restype = ctypes.POINTER(ErrorInfo)
     return library
 
 
 def call(name: str, *arguments: object) -> None:
     """Calls a function that returns `fg_status`, and raises its error."""
-    library = load()
-    if status := getattr(library, name)(*arguments):
-        raise _ERRORS[status](library.fg_error().decode(errors="replace"))
+    if getattr(load(), name)(*arguments):
+        info = _take_error()
+        if info.status in _REFUSALS:
+            raise _refusal(_REFUSALS[info.status], info)
+        raise _FAILURES[info.status](info.message.decode(errors="replace"))
+
+
+@contextlib.contextmanager
+def engine_errors() -> Iterator[None]:
+    """Wraps an eager call of the Paddle op, which turns the engine's refusals into plain text.
+
+    If the engine refused on this thread inside the block, its error replaces Paddle's. The new
+    error is a ValueError if Paddle's was one, so the same `except` clauses catch it.
+    """
+    load().fg_clear_error()
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        info = _take_error()
+        if info.status not in _REFUSALS or isinstance(error, InvalidArgumentError):
+            raise
+        kind = InvalidValueError if isinstance(error, ValueError) else InvalidTypeError
+        raise _refusal(kind, info).with_traceback(error.__traceback__) from None
+
+
+def _take_error() -> ErrorInfo:
+    """Copies this thread's last error and clears it, so that it is reported only once."""
+    info = ErrorInfo.from_buffer_copy(load().fg_last_error().contents)
+    load().fg_clear_error()
+    return info
+
+
+def _refusal(kind: type[InvalidArgumentError], info: ErrorInfo) -> InvalidArgumentError:
+    def text(begin: int, end: int | None) -> str:
+        return str(info.message[begin:end], errors="replace")
+
+    parts: list[str | OptionName | InputName] = []
+    position = 0
+    for at in info.mentions[: info.mention_count]:
+        name = text(at.name_begin, at.name_end)
+        mention = (
+            OptionName(name, aside=text(at.name_end, at.end))
+            if at.input < 0
+            else InputName(at.input, name, lead=text(at.begin, at.name_begin))
+        )
+        parts += text(position, at.begin), mention
+        position = at.end
+    return kind(
+        *filter(None, [*parts, text(position, None)]),
+        index=None if info.input < 0 else info.input,
+        code=info.code.decode() if info.code else _REFUSALS[info.status].code,
+    )

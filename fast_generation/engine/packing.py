@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fast_generation.engine import library
+from fast_generation.errors import InvalidTypeError, InvalidValueError, OptionName
 from fast_generation.spec import PackedModel, Spec
 
 Array = NDArray[Any]
@@ -46,7 +47,9 @@ def _packed_bytes(matrix: library.Matrix) -> int:
 
 def check_precision(precision: str) -> None:
     if not isinstance(precision, str):
-        raise TypeError(f"precision is {precision!r}; it must be a name, such as 'float32'")
+        raise InvalidTypeError(
+            OptionName("precision"), f" is {precision!r}; it must be a name, such as 'float32'"
+        )
     _packed_bytes(library.Matrix(b"", precision.encode(), inputs=1, outputs=1))
 
 
@@ -56,7 +59,10 @@ def is_finite(name: str, values: Array) -> bool:
 
 
 class Packer:
-    """Collects a model's tensors. It copies each one, so the source may be dropped at once."""
+    """Collects a model's tensors. It copies each one, so the source may be dropped at once.
+
+    `shown` is what a refusal calls a tensor, if users know it by another name than the engine's.
+    """
 
     def __init__(self, precision: str = "float32") -> None:
         check_precision(precision)
@@ -65,22 +71,24 @@ class Packer:
         self._buffers: list[NDArray[np.uint8]] = []
         self._tensors: dict[str, int] = {}
 
-    def table(self, name: str, values: Array) -> None:
+    def table(self, name: str, values: Array, shown: str = "") -> None:
         """A vector or a row-major table, which stays float32 in every precision."""
         buffer = self._arena.take(4 * values.size)
         buffer.view(np.float32).reshape(values.shape)[...] = values
         if not is_finite(name, buffer.view(np.float32)):
-            raise ValueError(f"{name} holds a weight that is NaN or infinite; check the checkpoint")
+            raise InvalidValueError(
+                f"{shown or name} holds a weight that is NaN or infinite; check the checkpoint"
+            )
         self._add(name, buffer)
 
-    def matrix(self, name: str, values: Array, gain: Array | None = None) -> None:
+    def matrix(self, name: str, values: Array, gain: Array | None = None, shown: str = "") -> None:
         """An [inputs, outputs] matrix with any strides: pass `.T` of an [outputs, inputs] one.
 
         For the head, or the embedding tied to it, `gain` is the weight of the norm before it.
         """
         values = np.asarray(values, np.float32)
         matrix = library.Matrix(
-            name.encode(),
+            (shown or name).encode(errors="replace"),
             self._precision.encode(),
             values.ctypes.data,
             *values.shape,
@@ -100,12 +108,12 @@ class Packer:
         if bias is not None:
             self.table(f"{name}.bias", bias)
 
-    def gated_linear(self, name: str, gate: Array, up: Array) -> None:
+    def gated_linear(self, name: str, gate: Array, up: Array, shown: str = "") -> None:
         """The bias-free pair of activation(x @ gate) * (x @ up), in alternating panels."""
         inputs, outputs = gate.shape
         padding = ((0, 0), (0, -outputs % _PANEL))
         panels = [np.pad(half, padding).reshape(inputs, -1, _PANEL) for half in (gate, up)]
-        self.linear(name, np.stack(panels, axis=2).reshape(inputs, -1))
+        self.matrix(f"{name}.weight", np.stack(panels, axis=2).reshape(inputs, -1), shown=shown)
 
     def norm(self, name: str, weight: Array, bias: Array | None = None) -> None:
         self.table(f"{name}.weight", weight)

@@ -11,6 +11,7 @@ import numpy as np
 
 from fast_generation.checkpoints.weights import Array
 from fast_generation.engine.packing import Packer, is_finite
+from fast_generation.errors import InvalidValueError
 from fast_generation.models.blueprint import Blueprint
 from fast_generation.spec import PackedModel
 
@@ -142,19 +143,21 @@ def _head_gain(blueprint: Blueprint) -> Array | None:
 
 
 def _pack_one(
-    packer: Packer, blueprint: Blueprint, name: str, pieces: list[Array], gain: Array | None
+    packer: Packer, blueprint: Blueprint, name: str, parts: list[str], gain: Array | None
 ) -> None:
+    pieces = [_read(blueprint, part) for part in parts]
+    shown = " or ".join(blueprint.stored[part].key for part in parts)
     if name.endswith(".ffn.up.weight") and blueprint.stack(name).gated:
         gate, up = pieces if len(pieces) == 2 else np.split(pieces[0], 2, axis=1)
-        packer.gated_linear(name.removesuffix(".weight"), gate, up)
+        packer.gated_linear(name.removesuffix(".weight"), gate, up, shown)
         return
     values = pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=-1)
     if ".qkv." in name and blueprint.qkv_columns is not None:
         values = values[..., blueprint.qkv_columns]
     if values.ndim == 2 and name.endswith((".weight", ".embedding")):
-        packer.matrix(name, values, gain)
+        packer.matrix(name, values, gain, shown)
     else:
-        packer.table(name, values)
+        packer.table(name, values, shown)
 
 
 def assemble(blueprint: Blueprint, packer: Packer, take_weights: bool) -> PackedModel:
@@ -169,14 +172,11 @@ def assemble(blueprint: Blueprint, packer: Packer, take_weights: bool) -> Packed
     uses_left = Counter(_identity(blueprint, name) for name in blueprint.stored)
     for name, parts in sources.items():
         if name not in ties:
-            pieces = [_read(blueprint, part) for part in parts]
             try:
-                _pack_one(packer, blueprint, name, pieces, gains.get(name))
-            except ValueError as error:  # it has the engine's name, and users know the file's
-                refuse_unless_finite(blueprint, parts)
-                keys = " or ".join(blueprint.stored[part].key for part in parts)
-                raise ValueError(str(error).replace(name, keys)) from None
-            del pieces
+                _pack_one(packer, blueprint, name, parts, gains.get(name))
+            except InvalidValueError:
+                refuse_unless_finite(blueprint, parts)  # this names the very part, if one is NaN
+                raise
         for part in parts:
             tensor = blueprint.weights[blueprint.stored[part].key]
             tensor.release()

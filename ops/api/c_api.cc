@@ -1,9 +1,9 @@
 // The C interface: handles, and the place where every exception stops.
 
 #include <algorithm>
-#include <cstdio>
 
 #include "api/devices.h"
+#include "api/last_error.h"
 #include "api/padded_batch.h"
 #include "common/error.h"
 #include "common/fields.h"
@@ -20,7 +20,8 @@ struct fg_engine {
 };
 
 struct fg_job {
-  ~fg_job() { engine->cancel(job.requests.data(), job.requests.size()); }
+  ~fg_job() { cancel_all(); }
+  void cancel_all() { engine->cancel(job.requests.data(), job.requests.size()); }
 
   std::shared_ptr<fg::Engine> engine;
   fg::Job job;
@@ -30,24 +31,7 @@ struct fg_job {
 namespace fg {
 namespace {
 
-constexpr char kOutOfMemory[] =
-    "out of memory; use shorter inputs, fewer beams or new tokens, or a narrower precision";
-
-// The error has fixed room, since it is also set when no memory is left.
-thread_local char last_error[2048];
 thread_local std::string last_reply;
-
-template <class Body>
-fg_status guarded(const Body& body) {
-  try {
-    body();
-    return FG_OK;
-  } catch (const std::exception& error) {
-    const bool bare = dynamic_cast<const std::bad_alloc*>(&error);
-    std::snprintf(last_error, sizeof last_error, "%s", bare ? kOutOfMemory : error.what());
-    return status_of(error);
-  }
-}
 
 template <class Handle>
 Handle& open(Handle* handle) {
@@ -87,7 +71,8 @@ MatrixLayout layout_of(const fg_matrix& matrix) {
 
 int thread_count(int threads) {
   if (threads < 0 || threads > kMaxThreads) {
-    refuse("threads is ", threads, "; it must be from 1 to ", kMaxThreads, ", or 0 for all");
+    refuse("threads"_option, " is ", threads, "; it must be from 1 to ", kMaxThreads,
+           ", or 0 for all");
   }
   return threads > 0 ? threads : usable_cpus();
 }
@@ -139,8 +124,6 @@ void write_hypotheses(std::string& out, const std::vector<Hypothesis>& hypothese
 }  // namespace fg
 
 using namespace fg;
-
-const char* fg_error(void) { return last_error; }
 
 fg_status fg_packed_bytes(const fg_matrix* matrix, int64_t* bytes) {
   return guarded([&] { *bytes = layout_of(*matrix).bytes; });
@@ -241,7 +224,7 @@ fg_status fg_submit(fg_engine* handle, const char* options_json, const fg_input*
     Engine& engine = *open(handle).engine;
     Options options = Options::parse(Json::parse(options_json), engine.model().vocabulary());
     if (input_count < 0 || input_count > kMaxInputs) {
-      refuse("the job has ", input_count, " inputs; the most is ", kMaxInputs);
+      refuse(kLimitExceeded, "the job has ", input_count, " inputs; the most is ", kMaxInputs);
     }
     const auto input = [&](int64_t i) { return inputs[i]; };
     *job = new fg_job{
@@ -266,7 +249,7 @@ fg_status fg_read(fg_job* job, int64_t input, int64_t skip, const char** json) {
     const Options& options = request.job->options;
     const bool scored = options.return_scores || options.task == Task::kBeam;
     const auto lock = lock_engines();
-    if (request.error) std::rethrow_exception(request.error);
+    request.throw_if_failed();
     last_reply = request.done ? R"({"done":true)" : R"({"done":false)";
     last_reply +=
         R"(,"value_count":)" + std::to_string(request.values.size()) + R"(,"hypotheses":)";
@@ -285,7 +268,7 @@ fg_status fg_take_values(fg_job* job, int64_t input, float* values, int64_t coun
     {
       const auto lock = lock_engines();
       if (!request.done || count != int64_t(request.values.size())) {
-        refuse("input ", input, " does not have ", count, " finished values");
+        refuse(InputName{"input", input}, " does not have ", count, " finished values");
       }
       taken.swap(request.values);
     }
@@ -295,6 +278,10 @@ fg_status fg_take_values(fg_job* job, int64_t input, float* values, int64_t coun
 
 fg_status fg_cancel(fg_job* job, int64_t input) {
   return guarded([&] { open(job).engine->cancel(&request_at(job, input), 1); });
+}
+
+fg_status fg_cancel_all(fg_job* job) {
+  return guarded([&] { open(job).cancel_all(); });
 }
 
 void fg_job_free(fg_job* job) { delete job; }

@@ -46,7 +46,7 @@ std::unique_ptr<Backend> open_backend(const std::string& device, int threads, vo
       return cuda_plugin().open(gpu, stream);
     }
   }
-  refuse("device is '", device, "'; it must be 'cpu', or 'cuda:' and a GPU's number");
+  refuse("device"_option, " is '", device, "'; it must be 'cpu', or 'cuda:' and a GPU's number");
 }
 
 std::string list_gpus() { return cuda_plugin().list_gpus(); }

@@ -33,7 +33,7 @@ Layout Layout::parse(const Json& json, const Options& options) {
     refuse("a padded batch can generate or encode; 'score' and 'forward' need Generator");
   }
   if (layout.slots != Slots::kFlat && options.task != Task::kBeam) {
-    refuse("slots must be 'flat' outside beam search");
+    refuse("slots"_option, " must be 'flat' outside beam search");
   }
   return layout;
 }
@@ -70,9 +70,7 @@ int64_t PaddedResults::steps(const Job& job) const {
 }
 
 void PaddedResults::shapes(const Job& job, fg_shape& ids, fg_shape& scores) const {
-  for (const auto& request : job.requests) {
-    if (request->error) std::rethrow_exception(request->error);
-  }
+  for (const auto& request : job.requests) request->throw_if_failed();
   const int64_t inputs = job.requests.size(), slots = slots_per_input(job.state->options);
   if (job.state->options.task == Task::kEncode) {
     ids = {{0}, 1};

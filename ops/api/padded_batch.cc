@@ -24,7 +24,8 @@ std::pair<int64_t, int64_t> measure(const Tensor& ids, const Tensor& states, con
     states.refuse_shape("[batch, length, ", model.hidden_size, "]");
   }
   if (ids && !ids.has_shape({states.dim(0), states.dim(1)})) {
-    ids.refuse_shape("[", states.dim(0), ", ", states.dim(1), "], as encoder_output is");
+    ids.refuse_shape("[", states.dim(0), ", ", states.dim(1), "], as ", "encoder_output"_option,
+                     " is");
   }
   return {states.dim(0), states.dim(1)};
 }
@@ -87,13 +88,15 @@ std::pair<Job, PaddedResults> submit_padded(Engine& engine, const Json& options_
     (states ? states : ids)
         .refuse_shape("at most ", kMaxInputs, " rows of ", kMaxLength, " tokens");
   }
-  if (width == 0 && rows > 0) refuse("input_ids of row 0 is empty; it needs at least one token");
+  if (width == 0 && rows > 0) {
+    refuse(row_name(0).ids(), " is empty; it needs at least one token");
+  }
   const std::vector<Extent> extents = find_extents(batch, rows, width, model.kind, options, layout);
   const std::vector<uint64_t> seeds = read_seeds({batch.seed, "seed"}, rows);
   if (layout.relative_length) options.max_new_tokens += int(width);
 
   check_result_bytes(sure_result_bytes(rows, width, model, options, layout),
-                     "pass fewer rows, or lower max_new_tokens");
+                     {"pass fewer rows, or lower ", "max_new_tokens"_option});
 
   std::deque<Tokens> storage;  // of one row
   const auto keep = [&](Tokens tokens) {
@@ -110,7 +113,7 @@ std::pair<Job, PaddedResults> submit_padded(Engine& engine, const Json& options_
       tensor.require_integers();
       if (tensor.has_shape({rows, width})) return tensor.ids(first, length);
       if (may_broadcast && tensor.has_shape({1, width})) return tensor.ids(extent.begin, length);
-      tensor.refuse_shape("[", rows, ", ", width, "], as input_ids is");
+      tensor.refuse_shape("[", rows, ", ", width, "], as ", "input_ids"_option, " is");
     };
     Tokens tokens = cut(ids), positions = cut({batch.position_ids, "position_ids"}, true);
     if (layout.last_token && !tokens.empty()) tokens.back() = *layout.last_token;
@@ -134,7 +137,7 @@ std::pair<Job, PaddedResults> submit_padded(Engine& engine, const Json& options_
     offsets.push_back(extent.begin);
     return input;
   };
-  Job job = engine.submit(std::move(options), rows, read_row, "row");
+  Job job = engine.submit(std::move(options), rows, read_row, kRowNoun);
   return {std::move(job), PaddedResults(layout, width, model.hidden_size, std::move(offsets))};
 }
 

@@ -29,7 +29,7 @@ class Mask {
       ones |= value == 1;
       negatives |= value < 0;
       if (!(value == 0 || value == 1 || value <= kHidden) || (ones && negatives)) {
-        refuse("attention_mask holds ", value,
+        refuse("attention_mask"_option, " holds ", value,
                "; it must hold 1 (attend) and 0, or 0 (attend) and ", "numbers of ", kHidden,
                " or less");
       }
@@ -75,7 +75,8 @@ class Mask {
       for (int64_t key = 0; key < width_; ++key) {
         const bool expected = key >= extent.begin && key < std::max(mutual, query + 1);
         if (sees(row, query, key) == expected) continue;
-        refuse("attention_mask of row ", row, (expected ? " hides token " : " shows token "), key,
+        refuse("attention_mask"_option, " of ", row_name(row),
+               (expected ? " hides token " : " shows token "), key,
                (expected ? " from token " : " to token "), query,
                "; a mask may only mark padding at a row's edges, in the model's own ",
                causal      ? "causal"
@@ -114,7 +115,8 @@ Extent trim(const Tensor& ids, int64_t row, int64_t width, int32_t pad) {
 Extent by_length(const Tensor& ids, int64_t row, int64_t width, int64_t length, bool left,
                  std::optional<int32_t> pad) {
   if (length < 1 || length > width) {
-    refuse("seq_len of row ", row, " is ", length, "; it must be from 1 to ", width);
+    refuse("seq_len"_option, " of ", row_name(row), " is ", length, "; it must be from 1 to ",
+           width);
   }
   if (ids && pad) {
     const Extent inner = trim(ids, row, width, *pad);

@@ -8,6 +8,10 @@
 
 namespace fg {
 
+// Messages call the inputs of a padded batch rows.
+constexpr char kRowNoun[] = "row";
+inline InputName row_name(int64_t row) { return {kRowNoun, row}; }
+
 struct Extent {
   int64_t begin, end;
   int bidirectional = -1;  // as in fg_input

@@ -12,7 +12,7 @@ namespace fg {
 
 class Tensor {
  public:
-  Tensor(const fg_tensor& raw, const char* name) : raw_(raw), name_(name) {}
+  Tensor(const fg_tensor& raw, const char* name) : raw_(raw), name_{name} {}
 
   explicit operator bool() const { return raw_.dtype != FG_ABSENT; }
   const void* data() const { return raw_.data; }
@@ -73,7 +73,7 @@ class Tensor {
   }
 
   const fg_tensor& raw_;
-  const char* name_;
+  OptionName name_;
 };
 
 }  // namespace fg

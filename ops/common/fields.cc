@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "common/error.h"
-
 namespace fg {
 namespace {
 
@@ -15,24 +13,23 @@ std::string joined(const std::vector<const char*>& names) {
 
 }  // namespace
 
-int to_integer(const Json& value, const std::string& name, int lowest, int highest) {
+int to_integer(const Json& value, const Message& name, int lowest, int highest) {
   const bool whole = value.type == Json::Type::kInteger;
   if (whole && value.number >= lowest && value.number <= highest) return int(value.number);
   throw Error(whole ? FG_BAD_VALUE : FG_BAD_TYPE,
-              text(name, " is ", value.describe(), "; it must be an integer from ", lowest, " to ",
-                   highest));
+              Message(name, " is ", value.describe(), "; it must be an integer from ", lowest,
+                      " to ", highest));
 }
 
-const std::vector<Json>& to_list(const Json& value, const std::string& name) {
+const std::vector<Json>& to_list(const Json& value, const Message& name) {
   if (value.type != Json::Type::kArray) {
     refuse_type(name, " is ", value.describe(), "; it must be a list");
   }
   return value.items;
 }
 
-std::vector<int32_t> to_integers(const Json& value, const std::string& name, int lowest,
-                                 int highest) {
-  const std::string item_name = "an entry of " + name;
+std::vector<int32_t> to_integers(const Json& value, const Message& name, int lowest, int highest) {
+  const Message item_name("an entry of ", name);
   std::vector<int32_t> values;
   for (const Json& item : to_list(value, name)) {
     values.push_back(to_integer(item, item_name, lowest, highest));
@@ -47,6 +44,10 @@ Fields::Fields(const Json& object, std::string prefix)
   }
 }
 
+Message Fields::name(std::string_view key) const {
+  return prefix_.empty() ? Message(OptionName{key}) : Message(prefix_, key);
+}
+
 const Json* Fields::find(const char* key) {
   if (read_.empty() || read_.back() != key) read_.push_back(key);
   const auto found = std::find(object_.keys.begin(), object_.keys.end(), key);
@@ -57,13 +58,13 @@ const Json* Fields::find(const char* key) {
 
 const Json& Fields::require(const char* key) {
   const Json* value = find(key);
-  if (!value) refuse(prefix_, key, " is not set, and has no default here; give it a value");
+  if (!value) refuse(name(key), " is not set, and has no default here; give it a value");
   return *value;
 }
 
 int Fields::integer(const char* key, int lowest, int highest, std::optional<int> fallback) {
   if (fallback && !find(key)) return *fallback;
-  return to_integer(require(key), prefix_ + key, lowest, highest);
+  return to_integer(require(key), name(key), lowest, highest);
 }
 
 double Fields::real(const char* key, double lowest, double highest,
@@ -73,22 +74,22 @@ double Fields::real(const char* key, double lowest, double highest,
   const bool number = value.type == Json::Type::kInteger || value.type == Json::Type::kReal;
   if (number && value.number >= lowest && value.number <= highest) return value.number;
   throw Error(number ? FG_BAD_VALUE : FG_BAD_TYPE,
-              text(prefix_, key, " is ", value.describe(), "; it must be a number from ", lowest,
-                   " to ", highest));
+              Message(name(key), " is ", value.describe(), "; it must be a number from ", lowest,
+                      " to ", highest));
 }
 
 bool Fields::flag(const char* key, bool fallback) {
   const Json* value = find(key);
   if (!value) return fallback;
   if (value->type != Json::Type::kBool) {
-    refuse_type(prefix_, key, " is ", value->describe(), "; it must be True or False");
+    refuse_type(name(key), " is ", value->describe(), "; it must be True or False");
   }
   return value->number != 0;
 }
 
 std::vector<int32_t> Fields::integers(const char* key, int lowest, int highest) {
   const Json* value = find(key);
-  return value ? to_integers(*value, prefix_ + key, lowest, highest) : std::vector<int32_t>();
+  return value ? to_integers(*value, name(key), lowest, highest) : std::vector<int32_t>();
 }
 
 int Fields::choice(const char* key, const std::vector<const char*>& names,
@@ -97,7 +98,7 @@ int Fields::choice(const char* key, const std::vector<const char*>& names,
   const Json& value = require(key);
   const auto found = std::find(names.begin(), names.end(), value.spelling);
   if (value.type != Json::Type::kString || found == names.end()) {
-    refuse(prefix_, key, " is ", value.describe(), "; it must be one of ", joined(names));
+    refuse(name(key), " is ", value.describe(), "; it must be one of ", joined(names));
   }
   return int(found - names.begin());
 }
@@ -105,7 +106,11 @@ int Fields::choice(const char* key, const std::vector<const char*>& names,
 void Fields::refuse_unread() const {
   for (const std::string& key : object_.keys) {
     if (std::find(read_.begin(), read_.end(), key) == read_.end()) {
-      refuse(prefix_, key.substr(0, 60), " is unknown; the known ones are ", joined(read_));
+      Message known;
+      for (const char* other : read_) {
+        known = {known, known.str().empty() ? "" : ", ", prefix_.empty() ? name(other) : other};
+      }
+      refuse(name(key.substr(0, 60)), " is unknown; the known ones are ", known);
     }
   }
 }

@@ -5,18 +5,18 @@
 #include <string>
 #include <vector>
 
+#include "common/error.h"
 #include "common/json.h"
 
 namespace fg {
 
-int to_integer(const Json& value, const std::string& name, int lowest, int highest);
-const std::vector<Json>& to_list(const Json& value, const std::string& name);
-std::vector<int32_t> to_integers(const Json& value, const std::string& name, int lowest,
-                                 int highest);
+int to_integer(const Json& value, const Message& name, int lowest, int highest);
+const std::vector<Json>& to_list(const Json& value, const Message& name);
+std::vector<int32_t> to_integers(const Json& value, const Message& name, int lowest, int highest);
 
 class Fields {
  public:
-  // Messages name a field as prefix + key.
+  // Messages name a field as prefix + key. Fields without a prefix are the user's options.
   Fields(const Json& object, std::string prefix);
 
   const Json* find(const char* key);
@@ -35,6 +35,8 @@ class Fields {
   void refuse_unread() const;
 
  private:
+  Message name(std::string_view key) const;
+
   const Json& object_;
   std::string prefix_;
   std::vector<const char*> read_;

@@ -29,7 +29,7 @@ cudaDeviceProp describe(int gpu) {
   int count = 0;
   check(cudaGetDeviceCount(&count));
   if (gpu >= count)
-    refuse("device is 'cuda:", gpu, "', but the last GPU is 'cuda:", count - 1, "'");
+    refuse("device"_option, " is 'cuda:", gpu, "', but the last GPU is 'cuda:", count - 1, "'");
   cudaDeviceProp properties;
   check(cudaGetDeviceProperties(&properties, gpu));
   return properties;

@@ -84,7 +84,8 @@ Job Engine::submit(Options options, int64_t count, const std::function<fg_input(
   for (int64_t i = 0; i < count; ++i) {
     Request& request = *job.requests.emplace_back(std::make_shared<Request>());
     request.job = job.state;
-    const std::string name = noun + (" " + std::to_string(i));
+    request.index = int32_t(i);
+    const InputName name{noun, i};
     request.input = Input::read(input(i), name, model_, job.state->options);
     if (const int64_t bytes = stepper_.budget().need(request).reserved; bytes > largest) {
       largest = bytes;

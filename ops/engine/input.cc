@@ -10,75 +10,89 @@ namespace {
 
 using Kind = Model::Kind;
 
+constexpr OptionName kMaxNewTokens{"max_new_tokens", " (max_length)"};
+
 // Reads the parts of one input, and names it in every refusal.
 struct Reader {
-  Tokens ids(const fg_ids& ids, const char* argument, int count, const char* table) const {
+  // One argument of this input as a message names it: "prefix of input 3".
+  Message part(OptionName argument) const {
+    return argument.name == "input_ids" ? Message(name.ids()) : Message(argument, " of ", name);
+  }
+
+  Tokens ids(const fg_ids& ids, OptionName argument, int count, const char* table) const {
     if (ids.size < 0 || ids.size > kMaxLength) {
-      refuse(argument, " of ", name, " has ", ids.size, " ids; the most is ", kMaxLength);
+      refuse(kLimitExceeded, part(argument), " has ", ids.size, " ids; the most is ", kMaxLength);
     }
     for (const int32_t* id = ids.data; id != ids.data + ids.size; ++id) {
       if (*id < 0 || *id >= count) {
-        refuse(argument, " of ", name, " holds the id ", *id, ", which is outside the ", table,
+        refuse(part(argument), " holds the id ", *id, ", which is outside the ", table,
                ": ids go from 0 to ", count - 1);
       }
     }
     return Tokens(ids.data, ids.data + ids.size);
   }
 
-  Tokens per_token(const fg_ids& values, const char* argument, int count, const char* table) const {
+  Tokens per_token(const fg_ids& values, OptionName argument, int count, const char* table) const {
     if (values.size == 0) return {};
     if (count == 0) refuse(argument, " is given, but this model has no ", table, "; leave it out");
     if (values.size != raw.tokens.size) {
-      refuse(argument, " of ", name, " has ", values.size, " ids; it needs one per token, ",
+      refuse(part(argument), " has ", values.size, " ids; it needs one per token, ",
              raw.tokens.size);
     }
     return ids(values, argument, count, table);
   }
 
-  void check_length(int64_t length, const char* argument, const Stack& stack) const {
-    if (length <= 0) refuse(argument, " of ", name, " is empty; it needs at least one token");
+  // `before` is any text that comes before the argument's name.
+  template <class... Parts>
+  void check_length(int64_t length, OptionName argument, const Stack& stack,
+                    const Parts&... before) const {
+    if (length <= 0) refuse(before..., part(argument), " is empty; it needs at least one token");
     if (length > stack.max_positions) {
-      refuse(argument, " of ", name, " has ", length, " tokens, but the model has ",
-             stack.max_positions, " positions; shorten it");
+      refuse(kContextLengthExceeded, before..., part(argument), " has ", length,
+             " tokens, but the model has ", stack.max_positions, " positions; shorten it");
     }
   }
 
   void read_source(Input& input) const {
     const Stack& encoder = *model.encoder;
-    per_token(raw.positions, "position_ids", 0, "use for given positions");
-    per_token(raw.types, "token_type_ids", 0, "type table");
-    per_token(raw.roles, "role_ids", 0, "role table");
+    per_token(raw.positions, "position_ids"_option, 0, "use for given positions");
+    per_token(raw.types, "token_type_ids"_option, 0, "type table");
+    per_token(raw.roles, "role_ids"_option, 0, "role table");
     const bool given = raw.encoder_output || model.kind == Kind::kEncoder;
     const int64_t length = given ? (raw.encoder_output ? raw.encoder_length : 0) : raw.tokens.size;
-    check_length(length, given ? "encoder_output" : "input_ids", encoder);
+    check_length(length, given ? "encoder_output"_option : "input_ids"_option, encoder);
     input.source_length = int(length);
     if (given) {
       input.states.assign(raw.encoder_output, raw.encoder_output + length * model.hidden_size);
       for (const float value : input.states) {
         if (!std::isfinite(value)) {
-          refuse("encoder_output of ", name, " holds ", value, "; it must be finite");
+          refuse(part("encoder_output"_option), " holds ", value, "; it must be finite");
         }
       }
     } else {
-      input.source = ids(raw.tokens, "input_ids", encoder.vocabulary, "vocabulary");
+      input.source = ids(raw.tokens, "input_ids"_option, encoder.vocabulary, "vocabulary");
     }
     if (options.task != Task::kEncode) input.prompt = {options.start_token};
   }
 
   void read_prompt(Input& input) const {
     const Stack& decoder = *model.decoder;
-    if (raw.encoder_output) refuse("encoder_output is given, but this model has no encoder");
-    check_length(raw.tokens.size, "input_ids", decoder);
-    const Tokens tokens = ids(raw.tokens, "input_ids", decoder.vocabulary, "vocabulary");
+    if (raw.encoder_output) {
+      refuse("encoder_output"_option, " is given, but this model has no encoder");
+    }
+    check_length(raw.tokens.size, "input_ids"_option, decoder);
+    const Tokens tokens = ids(raw.tokens, "input_ids"_option, decoder.vocabulary, "vocabulary");
     input.prompt = options.static_prompt;
     input.prompt.insert(input.prompt.end(), tokens.begin(), tokens.end());
-    check_length(input.prompt.size(), "static_prompt with input_ids", decoder);
+    check_length(input.prompt.size(), "input_ids"_option, decoder, "static_prompt"_option,
+                 " with ");
     input.positions =
-        per_token(raw.positions, "position_ids", decoder.max_positions, "position table");
-    input.types = per_token(raw.types, "token_type_ids", decoder.types.count, "type table");
-    input.roles = per_token(raw.roles, "role_ids", decoder.roles.count, "role table");
+        per_token(raw.positions, "position_ids"_option, decoder.max_positions, "position table");
+    input.types = per_token(raw.types, "token_type_ids"_option, decoder.types.count, "type table");
+    input.roles = per_token(raw.roles, "role_ids"_option, decoder.roles.count, "role table");
     if (!options.static_prompt.empty() && raw.positions.size + raw.types.size + raw.roles.size) {
-      refuse("static_prompt cannot be combined with position_ids, token_type_ids or role_ids");
+      refuse("static_prompt"_option, " cannot be combined with ", "position_ids"_option, ", ",
+             "token_type_ids"_option, " or ", "role_ids"_option);
     }
     if (model.kind == Kind::kPrefixLm) {
       const int length = int(tokens.size());
@@ -88,20 +102,21 @@ struct Reader {
   }
 
   void read_output_limits(Input& input) const {
-    input.prefix = ids(raw.prefix, "prefix", model.vocabulary(), "vocabulary");
+    input.prefix = ids(raw.prefix, "prefix"_option, model.vocabulary(), "vocabulary");
     // The last new token is never fed back, so it needs no position.
     const int used = input.at(int(input.prompt.size()), 0).position;
     const int room = model.decoder->max_positions - used + 1;
-    const auto refuse_length = [&](const std::string& what) {
-      refuse(what, ", but the model has ", model.decoder->max_positions, " positions and ", name,
-             " takes ", used, "; at most ", room, " new tokens fit");
+    const auto refuse_length = [&](OptionName option, const auto&... fault) {
+      refuse(kContextLengthExceeded, option, fault..., ", but the model has ",
+             model.decoder->max_positions, " positions and ", name, " takes ", used, "; at most ",
+             room, " new tokens fit");
     };
     if (!options.generates()) {
       if (input.prefix.empty() && model.encoder) {
-        refuse("targets of ", name, " is empty; an encoder-decoder needs tokens to score");
+        refuse(part("targets"_option), " is empty; an encoder-decoder needs tokens to score");
       }
       if (int(input.prefix.size()) > room) {
-        refuse_length(text("targets has ", input.prefix.size(), " tokens"));
+        refuse_length("targets"_option, " has ", input.prefix.size(), " tokens");
       }
       return;
     }
@@ -109,25 +124,25 @@ struct Reader {
     input.max_new_tokens = own ? raw.max_new_tokens : options.max_new_tokens;
     input.min_new_tokens = raw.min_new_tokens != -1 ? raw.min_new_tokens : options.min_new_tokens;
     if (input.max_new_tokens < 1 || input.max_new_tokens > kMaxLength) {
-      refuse("max_new_tokens of ", name, " is ", input.max_new_tokens, "; it must be from 1 to ",
+      refuse(part("max_new_tokens"_option), " is ", input.max_new_tokens, "; it must be from 1 to ",
              kMaxLength);
     }
     if (input.min_new_tokens < 0) {
-      refuse("min_new_tokens of ", name, " is ", input.min_new_tokens, "; it must be 0 or more");
+      refuse(part("min_new_tokens"_option), " is ", input.min_new_tokens, "; it must be 0 or more");
     }
     if (options.clamp_to_positions) input.max_new_tokens = std::min(input.max_new_tokens, room);
     if (input.max_new_tokens > room) {
-      refuse_length(text("max_new_tokens (max_length) is ", input.max_new_tokens));
+      refuse_length(kMaxNewTokens, " is ", input.max_new_tokens);
     }
     if (int(input.prefix.size()) > input.max_new_tokens) {
-      refuse("prefix of ", name, " has ", input.prefix.size(),
-             " tokens, which count towards max_new_tokens (max_length), ", input.max_new_tokens,
-             "; raise that, or shorten the prefix");
+      refuse(part("prefix"_option), " has ", input.prefix.size(), " tokens, which count towards ",
+             kMaxNewTokens, ", ", input.max_new_tokens, "; raise that, or shorten the ",
+             "prefix"_option);
     }
   }
 
   const fg_input& raw;
-  const std::string& name;
+  const InputName& name;
   const Model& model;
   const Options& options;
 };
@@ -136,26 +151,29 @@ struct Reader {
 
 void check_task(const Model& model, const Options& options) {
   const bool encodes = options.task == Task::kEncode;
-  if (encodes && !model.encoder) refuse("task is 'encode', but this model has no encoder");
+  if (encodes && !model.encoder) {
+    refuse("task"_option, " is 'encode', but this model has no encoder");
+  }
   if (!encodes && !model.decoder) refuse("this model is a lone encoder; its task is 'encode'");
   if (!encodes && model.encoder && options.start_token < 0) {
-    refuse("decoder_start_token_id is not set, and the model has none; give it an id");
+    refuse("decoder_start_token_id"_option, " is not set, and the model has none; give it an id");
   }
   if (options.draft && !model.narrows) {
-    refuse("draft is '", precision_names()[int(*options.draft)],
+    refuse("draft"_option, " is '", precision_names()[int(*options.draft)],
            "', but only the CPU has drafts; use 'auto' or None");
   }
   if (options.draft && 10 * block_bytes(*options.draft) > 3 * block_bytes(model.precision)) {
-    refuse("draft is '", precision_names()[int(*options.draft)],
+    refuse("draft"_option, " is '", precision_names()[int(*options.draft)],
            "', which is over 30% of the model's ", precision_names()[int(model.precision)],
            "; use a narrower one, 'auto' or None");
   }
   if (!options.static_prompt.empty() && model.kind != Kind::kDecoder) {
-    refuse("static_prompt is given, but only decoder-only models can share one; leave it out");
+    refuse("static_prompt"_option,
+           " is given, but only decoder-only models can share one; leave it out");
   }
 }
 
-Input Input::read(const fg_input& raw, const std::string& name, const Model& model,
+Input Input::read(const fg_input& raw, const InputName& name, const Model& model,
                   const Options& options) {
   const Reader reader{raw, name, model, options};
   Input input;

@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "common/error.h"
 #include "engine/batch.h"
 #include "engine/model.h"
 #include "include/fast_generation.h"
@@ -14,8 +15,7 @@ namespace fg {
 void check_task(const Model& model, const Options& options);
 
 struct Input {
-  // `name` is what messages call it: "input 3".
-  static Input read(const fg_input& raw, const std::string& name, const Model& model,
+  static Input read(const fg_input& raw, const InputName& name, const Model& model,
                     const Options& options);
 
   // Token `index` of the decoder's sequence. Later ones continue the prompt's last.

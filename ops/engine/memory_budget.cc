@@ -43,7 +43,7 @@ bool MemoryBudget::fits(int64_t bytes, double share, bool measure_now) {
   return bytes <= share * capacity_;
 }
 
-void MemoryBudget::check(const Request& request, const std::string& name) {
+void MemoryBudget::check(const Request& request, const InputName& name) {
   const int64_t bytes = need(request).reserved;
   if (fits(bytes, kReservedShare, true)) return;
   const Input& input = request.input;
@@ -54,8 +54,8 @@ void MemoryBudget::check(const Request& request, const std::string& name) {
   if (!options.generates()) refuse(name, shortage, "; shorten it");
   refuse(name, shortage, ": it has ", input.source_length + input.prompt.size(), " tokens, and ",
          options.rows(), " sequences of up to ", input.max_new_tokens, " new ones; lower ",
-         options.task == Task::kBeam ? "num_beams" : "num_return_sequences",
-         " or max_new_tokens, or shorten it");
+         options.task == Task::kBeam ? "num_beams"_option : "num_return_sequences"_option, " or ",
+         "max_new_tokens"_option, ", or shorten it");
 }
 
 bool MemoryBudget::admits(const Need& need) {
@@ -67,7 +67,7 @@ bool MemoryBudget::exhausted() {
   return !fits(used, kUsedShare) && !fits(used, kUsedShare, true);
 }
 
-void check_result_bytes(double bytes, const char* remedy) {
+void check_result_bytes(double bytes, const Message& remedy) {
   if (bytes <= kTrifle) return;
   if (const double room = kReservedShare * free_host_bytes(); bytes > room) {
     refuse("the results would take at least ", megabytes(bytes), ", and the free memory allows ",

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <atomic>
-#include <string>
 
+#include "common/error.h"
 #include "common/pace.h"
 #include "engine/cache.h"
 #include "engine/request.h"
@@ -27,7 +27,7 @@ class MemoryBudget {
   Need need(const Request& request) const;
 
   // Refuses a request that would not fit even alone. Any thread may call it.
-  void check(const Request& request, const std::string& name);
+  void check(const Request& request, const InputName& name);
 
   // Whether a batch with this total need may run.
   bool admits(const Need& need);
@@ -46,6 +46,6 @@ class MemoryBudget {
 };
 
 // Refuses results that the host's memory cannot hold.
-void check_result_bytes(double bytes, const char* remedy);
+void check_result_bytes(double bytes, const Message& remedy);
 
 }  // namespace fg

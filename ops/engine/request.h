@@ -19,8 +19,21 @@ struct JobState {
   bool parked = false;  // out of the engine's queues, until somebody waits for it
 };
 
+// The error that ended a running request, with the request's index in its job. The index is kept
+// apart because one error can end several requests.
+struct RequestFailure : std::exception {
+  RequestFailure(std::exception_ptr cause, int64_t index) : cause(std::move(cause)), index(index) {}
+  std::exception_ptr cause;
+  int64_t index;
+};
+
 struct Request {
+  void throw_if_failed() const {
+    if (error) throw RequestFailure(error, index);
+  }
+
   std::shared_ptr<JobState> job;
+  int32_t index = 0;  // among the job's inputs
   Input input;
 
   // Guarded by the engines' lock; fixed once done.

@@ -15,8 +15,30 @@ typedef enum { FG_OK, FG_BAD_VALUE, FG_BAD_TYPE, FG_NO_MEMORY, FG_FAILED } fg_st
 typedef struct fg_engine fg_engine;
 typedef struct fg_job fg_job;
 
-// The message of this thread's last failed call.
+// ---- Errors ----
+
+enum { FG_MAX_MESSAGE = 2048, FG_MAX_MENTIONS = 64 };
+
+// Where a message names an option or an input, in bytes from its start. The name is the option's,
+// or the noun in "input_ids of input 3". In "max_new_tokens (max_length)" it is the first word.
+typedef struct {
+  int32_t begin, name_begin, name_end, end;
+  int64_t input;  // the input's index, or -1 for an option
+} fg_mention;
+
+typedef struct {
+  fg_status status;  // FG_OK if no call has failed since fg_clear_error()
+  int32_t mention_count;
+  int64_t input;                         // the input that failed while it ran, or -1
+  const char* code;                      // null, or the kind of fault, such as "limit_exceeded"
+  fg_mention mentions[FG_MAX_MENTIONS];  // in order; the first option is the one at fault
+  char message[FG_MAX_MESSAGE];
+} fg_error_info;
+
+// The error of this thread's last failed call: its message alone, or all of it.
 const char* fg_error(void);
+const fg_error_info* fg_last_error(void);
+void fg_clear_error(void);
 
 // ---- Weights ----
 
@@ -131,6 +153,7 @@ fg_status fg_read(fg_job* job, int64_t input, int64_t skip, const char** json);
 fg_status fg_take_values(fg_job* job, int64_t input, float* values, int64_t count);
 
 fg_status fg_cancel(fg_job* job, int64_t input);
+fg_status fg_cancel_all(fg_job* job);
 
 // Cancels what is unfinished.
 void fg_job_free(fg_job* job);

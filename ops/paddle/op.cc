@@ -172,8 +172,7 @@ std::vector<paddle::Tensor> run(const std::vector<paddle::Tensor>& tensors, cons
       check(fg_wait(job, kSignalCheckMilliseconds, false, &progress));
       if (progress.unfinished_inputs == 0 || !interrupted()) continue;
       // The partial results keep later ops in a graph well-formed, and nobody sees them.
-      for (int64_t row = 0; fg_cancel(job, row) == FG_OK; ++row) {
-      }
+      check(fg_cancel_all(job));
     }
   }
   fg_shape shapes[2];

@@ -29,7 +29,8 @@ void read_constraints(Fields& fields, Options& options) {
   options.clamp_to_positions = fields.flag("clamp_to_positions");
   options.end_tokens = fields.integers("eos_token_id", 0, last);
   if (options.end_tokens.size() > kMaxEndTokens) {
-    refuse("eos_token_id has ", options.end_tokens.size(), " ids; the most is ", kMaxEndTokens);
+    refuse(kLimitExceeded, "eos_token_id"_option, " has ", options.end_tokens.size(),
+           " ids; the most is ", kMaxEndTokens);
   }
   options.start_token = fields.integer("decoder_start_token_id", 0, last, -1);
   options.forced_first = fields.integer("forced_bos_token_id", 0, last, -1);
@@ -42,9 +43,12 @@ void read_constraints(Fields& fields, Options& options) {
     options.suppressed.push_back({token, token + 1});
   }
   if (const Json* sequences = fields.find("bad_words_ids")) {
-    for (const Json& sequence : to_list(*sequences, "bad_words_ids")) {
-      Tokens tokens = to_integers(sequence, "a list in bad_words_ids", 0, last);
-      if (tokens.empty()) refuse("bad_words_ids holds an empty list; each needs at least one id");
+    const Message name("a list in ", "bad_words_ids"_option);
+    for (const Json& sequence : to_list(*sequences, "bad_words_ids"_option)) {
+      Tokens tokens = to_integers(sequence, name, 0, last);
+      if (tokens.empty()) {
+        refuse("bad_words_ids"_option, " holds an empty list; each needs at least one id");
+      }
       if (tokens.size() == 1) {
         options.suppressed.push_back({tokens[0], tokens[0] + 1});
       } else {
@@ -53,15 +57,18 @@ void read_constraints(Fields& fields, Options& options) {
     }
   }
   if (const Json* slices = fields.find("invalid_slices")) {
-    for (const Json& slice : to_list(*slices, "invalid_slices")) {
-      const Tokens ends = to_integers(slice, "a slice in invalid_slices", 0, options.vocabulary);
-      if (ends.size() != 2) refuse("invalid_slices holds ", slice.describe(), "; it takes pairs");
+    const Message name("a slice in ", "invalid_slices"_option);
+    for (const Json& slice : to_list(*slices, "invalid_slices"_option)) {
+      const Tokens ends = to_integers(slice, name, 0, options.vocabulary);
+      if (ends.size() != 2) {
+        refuse("invalid_slices"_option, " holds ", slice.describe(), "; it takes pairs");
+      }
       if (ends[0] < ends[1]) options.suppressed.push_back({ends[0], ends[1]});
     }
   }
   options.suppressed = merged(std::move(options.suppressed));
   if (options.bad_sequences.size() > kMaxBadSequences) {
-    refuse("bad_words_ids has ", options.bad_sequences.size(),
+    refuse(kLimitExceeded, "bad_words_ids"_option, " has ", options.bad_sequences.size(),
            " sequences of several tokens; the most is ", kMaxBadSequences);
   }
 }
@@ -82,7 +89,7 @@ void read_sampling(Fields& fields, Options& options) {
   if (fields.find("top_log_probs")) {
     options.top_log_probs = fields.integer("top_log_probs", 0, kMaxTopLogProbs);
     if (options.task != Task::kGreedy && options.task != Task::kSample) {
-      refuse("top_log_probs applies only to greedy search and sampling; leave it out");
+      refuse("top_log_probs"_option, " applies only to greedy search and sampling; leave it out");
     }
   }
   options.score_rule = ScoreRule(fields.choice("score_rule", {"sum", "paddlenlp"}, 0));
@@ -103,7 +110,7 @@ EarlyStopping read_early_stopping(Fields& fields) {
   if (!value) return EarlyStopping::kOff;
   if (value->type == Json::Type::kBool) return EarlyStopping(value->number != 0);
   if (value->spelling == "never") return EarlyStopping::kNever;
-  refuse("early_stopping is ", value->describe(), "; it must be True, False or 'never'");
+  refuse("early_stopping"_option, " is ", value->describe(), "; it must be True, False or 'never'");
 }
 
 void read_beams(Fields& fields, Options& options) {
@@ -122,34 +129,37 @@ void read_beams(Fields& fields, Options& options) {
 
 void check_beams(const Options& options) {
   const BeamRule& rule = *options.rule;
+  const auto named = [](const char* name) { return Message("beam_rule"_option, " '", name, "'"); };
   if (options.num_beams % options.num_beam_groups != 0) {
-    refuse("num_beam_groups is ", options.num_beam_groups, "; it must divide num_beams, which is ",
-           options.num_beams);
+    refuse("num_beam_groups"_option, " is ", options.num_beam_groups, "; it must divide ",
+           "num_beams"_option, ", which is ", options.num_beams);
   }
   if (options.num_beam_groups > 1 && rule.ending == BeamRule::Ending::kKeepsItsBeam) {
-    refuse("num_beam_groups is ", options.num_beam_groups, ", but beam_rule '", rule.name,
-           "' has no groups; use 1, or beam_rule 'paddlenlp'");
+    refuse("num_beam_groups"_option, " is ", options.num_beam_groups, ", but ", named(rule.name),
+           " has no groups; use 1, or ", named("paddlenlp"));
   }
   if (options.early_stopping != EarlyStopping::kOff && !rule.has_early_stopping) {
-    refuse("early_stopping is ", options.early_stopping == EarlyStopping::kOn ? "True" : "'never'",
-           ", but beam_rule '", rule.name,
-           "' has a stop test of its own; use False, or another rule");
+    refuse("early_stopping"_option, " is ",
+           options.early_stopping == EarlyStopping::kOn ? "True" : "'never'", ", but ",
+           named(rule.name), " has a stop test of its own; use False, or another rule");
   }
   if (!rule.draws && !(options.consider_end && options.deterministic)) {
-    refuse(options.consider_end ? "deterministic" : "consider_end", " is False, which beam_rule '",
-           rule.name, "' cannot do; leave it out, or use beam_rule 'glm'");
+    refuse(options.consider_end ? "deterministic"_option : "consider_end"_option,
+           " is False, which ", named(rule.name), " cannot do; leave it out, or use ",
+           named("glm"));
   }
   if (options.patience != 1 && rule.stop != BeamRule::Stop::kEnoughFinished) {
-    refuse("patience is ", options.patience, ", but beam_rule '", rule.name,
-           "' has none; use 1, or beam_rule 'ctranslate2'");
+    refuse("patience"_option, " is ", options.patience, ", but ", named(rule.name),
+           " has none; use 1, or ", named("ctranslate2"));
   }
   if (options.task == Task::kBeam && options.num_return_sequences > options.enough_finished()) {
-    refuse("num_return_sequences is ", options.num_return_sequences,
-           "; beam search returns at most num_beams", options.patience == 1 ? "" : " * patience",
-           ", which is ", options.enough_finished());
+    refuse("num_return_sequences"_option, " is ", options.num_return_sequences,
+           "; beam search returns at most ", "num_beams"_option,
+           options.patience == 1 ? Message() : Message(" * ", "patience"_option), ", which is ",
+           options.enough_finished());
   }
   if (options.rows() > kMaxSequences) {
-    refuse("num_return_sequences is ", options.num_return_sequences, " alternatives of ",
+    refuse("num_return_sequences"_option, " is ", options.num_return_sequences, " alternatives of ",
            options.num_beams, " beams each; their product must be at most ", kMaxSequences);
   }
 }

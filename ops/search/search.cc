@@ -33,9 +33,9 @@ void Search::take_forced_tokens() {
 }
 
 void Search::refuse_dead_end() const {
-  refuse("every token is banned at new token ", constraints_.new_in_context + length_,
-         "; relax suppress_tokens, bad_words_ids, invalid_slices, no_repeat_ngram_size or "
-         "min_new_tokens");
+  refuse("every token is banned at new token ", constraints_.new_in_context + length_, "; relax ",
+         "suppress_tokens"_option, ", ", "bad_words_ids"_option, ", ", "invalid_slices"_option,
+         ", ", "no_repeat_ngram_size"_option, " or ", "min_new_tokens"_option);
 }
 
 }  // namespace fg
