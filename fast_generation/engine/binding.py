@@ -20,6 +20,7 @@ _WAIT_MILLISECONDS = 100  # how long Ctrl-C and progress bars may have to wait
 # A draft takes at most 30% of the size of the matrices that it copies.
 _DRAFTS = {"float32": ("int8", "int4"), "bfloat16": ("int4",), "float16": ("int4",)}
 _INT32 = np.iinfo(np.int32)
+_FINISH_REASONS: tuple[Literal["stop", "length"] | None, ...] = (None, "stop", "length")
 
 
 @dataclass(frozen=True)
@@ -67,9 +68,26 @@ class Output:
     value_count: int
 
 
-def _continuation(top_log_probs: list[list[Any]], **fields: Any) -> Continuation:
-    tops = [TopLogProbs(chosen, [*map(tuple, best)]) for chosen, *best in top_log_probs]
-    return Continuation(**fields, top_log_probs=tops)
+def _top_log_probs(top: library.TopLogProbs) -> TopLogProbs:
+    return TopLogProbs(top.chosen, [*zip(top.ids[: top.count], top.log_probs[: top.count])])
+
+
+def _continuations(output: library.Output) -> list[Continuation]:
+    """Copies the hypotheses, and then the alive beams, out of the engine's arrays."""
+    found = []
+    ids = log_probs = tops = 0  # where the next hypothesis starts in each array
+    for item in output.hypotheses[: output.hypothesis_count + output.alive_count]:
+        found.append(
+            Continuation(
+                output.ids[ids : item.ids_end],
+                item.score if output.has_scores else None,
+                _FINISH_REASONS[item.finish],
+                output.log_probs[log_probs : item.log_probs_end],
+                [*map(_top_log_probs, output.top_log_probs[tops : item.top_log_probs_end])],
+            )
+        )
+        ids, log_probs, tops = item.ids_end, item.log_probs_end, item.top_log_probs_end
+    return found
 
 
 def _out_of_range(value: int, index: int, *name: object) -> InvalidValueError:
@@ -147,12 +165,19 @@ class Job:
 
     def read(self, index: int, skip: int = 0) -> Output:
         """Input `index` so far, less each hypothesis's first `skip` ids. Raises its error."""
-        text = ctypes.c_char_p()
-        library.call("fg_read", self._handle, index, skip, ctypes.byref(text))
-        state = json.loads(text.value or b"")
-        for name in ("hypotheses", "alive"):
-            state[name] = [_continuation(**fields) for fields in state[name]]
-        return Output(**state)
+        output = library.Output()
+        library.call("fg_read", self._handle, index, skip, ctypes.byref(output))
+        found, count = _continuations(output), output.hypothesis_count
+        return Output(bool(output.done), found[:count], found[count:], output.value_count)
+
+    def news(self, tokens: bool) -> list[int]:
+        """The inputs that have finished or failed since they were last reported, in order.
+
+        With `tokens`, also those that have new tokens. An input that `cancel` ended is left out.
+        """
+        indices = library.Indices()
+        library.call("fg_news", self._handle, tokens, ctypes.byref(indices))
+        return list(indices.data[: indices.size])
 
     def take_values(self, index: int) -> NDArray[np.float32]:
         """The flat result of "score", "forward" or "encode". It can be taken once."""

@@ -6,7 +6,7 @@ import contextlib
 import ctypes
 import functools
 from collections.abc import Iterator
-from ctypes import c_char_p, c_int32, c_int64, c_uint64, c_void_p
+from ctypes import POINTER, c_char_p, c_float, c_int32, c_int64, c_uint64, c_void_p
 from pathlib import Path
 
 from fast_generation.errors import (
@@ -97,6 +97,45 @@ class Activity(ctypes.Structure):
     _fields_ = (("work_is_left", c_int32), ("inputs_ended", c_int64))
 
 
+class Indices(ctypes.Structure):
+    """An `fg_ids` that the engine fills in."""
+
+    _fields_ = (("data", POINTER(c_int32)), ("size", c_int64))
+
+
+class TopLogProbs(ctypes.Structure):
+    _fields_ = (
+        ("chosen", c_float),
+        ("count", c_int32),
+        ("ids", c_int32 * 20),
+        ("log_probs", c_float * 20),
+    )
+
+
+class Hypothesis(ctypes.Structure):
+    _fields_ = (
+        ("ids_end", c_int64),
+        ("log_probs_end", c_int64),
+        ("top_log_probs_end", c_int64),
+        ("score", c_float),
+        ("finish", c_int32),
+    )
+
+
+class Output(ctypes.Structure):
+    _fields_ = (
+        ("done", c_int32),
+        ("has_scores", c_int32),
+        ("hypothesis_count", c_int32),
+        ("alive_count", c_int32),
+        ("value_count", c_int64),
+        ("hypotheses", POINTER(Hypothesis)),
+        ("ids", POINTER(c_int32)),
+        ("log_probs", POINTER(c_float)),
+        ("top_log_probs", POINTER(TopLogProbs)),
+    )
+
+
 _ARGUMENTS: dict[str, tuple[type, ...]] = {
     "fg_packed_bytes": (c_void_p, c_void_p),
     "fg_pack": (c_void_p, c_void_p),
@@ -113,6 +152,7 @@ _ARGUMENTS: dict[str, tuple[type, ...]] = {
     "fg_wait": (c_void_p, c_int32, c_int32, c_void_p),
     "fg_step": (c_void_p, c_int32, c_void_p),
     "fg_read": (c_void_p, c_int64, c_int64, c_void_p),
+    "fg_news": (c_void_p, c_int32, c_void_p),
     "fg_take_values": (c_void_p, c_int64, c_void_p, c_int64),
     "fg_cancel": (c_void_p, c_int64),
     "fg_job_free": (c_void_p,),
@@ -128,7 +168,7 @@ def load() -> ctypes.CDLL:
     library = ctypes.CDLL(str(PATH))
     for name, arguments in _ARGUMENTS.items():
         getattr(library, name).argtypes = arguments
-    library.fg_last_error.restype = ctypes.POINTER(ErrorInfo)
+    library.fg_last_error.restype = POINTER(ErrorInfo)
     return library
 
 

@@ -4,6 +4,7 @@
 
 #include "api/devices.h"
 #include "api/last_error.h"
+#include "api/output.h"
 #include "api/padded_batch.h"
 #include "common/error.h"
 #include "common/fields.h"
@@ -78,47 +79,6 @@ int thread_count(int threads) {
 }
 
 Registry& registry = *new Registry;
-
-void write_top(std::string& out, const TopLogProbs& top) {
-  out += '[';
-  write_json(out, top.chosen);
-  for (const Candidate& candidate : top.best) {
-    out += ",[" + std::to_string(candidate.token) + ',';
-    write_json(out, candidate.log_prob);
-    out += ']';
-  }
-  out += ']';
-}
-
-void write_hypotheses(std::string& out, const std::vector<Hypothesis>& hypotheses, size_t skip,
-                      bool scored) {
-  static constexpr const char* kReasons[] = {"null", "\"stop\"", "\"length\""};
-  out += '[';
-  for (const Hypothesis& hypothesis : hypotheses) {
-    out += &hypothesis == hypotheses.data() ? "{\"ids\":[" : ",{\"ids\":[";
-    for (size_t i = skip; i < hypothesis.tokens.size(); ++i) {
-      out += (i > skip ? "," : "") + std::to_string(hypothesis.tokens[i]);
-    }
-    out += "],\"log_probs\":[";
-    for (size_t i = skip; i < hypothesis.log_probs.size(); ++i) {
-      if (i > skip) out += ',';
-      write_json(out, hypothesis.log_probs[i]);
-    }
-    out += "],\"top_log_probs\":[";
-    for (size_t i = skip; i < hypothesis.top_log_probs.size(); ++i) {
-      if (i > skip) out += ',';
-      write_top(out, hypothesis.top_log_probs[i]);
-    }
-    out += "],\"score\":";
-    if (scored) {
-      write_json(out, hypothesis.score);
-    } else {
-      out += "null";
-    }
-    out += std::string(",\"finish_reason\":") + kReasons[int(hypothesis.finish)] + '}';
-  }
-  out += ']';
-}
 
 }  // namespace
 }  // namespace fg
@@ -243,21 +203,20 @@ fg_status fg_step(fg_engine* handle, int32_t until_news, fg_activity* activity) 
   return guarded([&] { *activity = open(handle).engine->step_all(until_news); });
 }
 
-fg_status fg_read(fg_job* job, int64_t input, int64_t skip, const char** json) {
+fg_status fg_read(fg_job* job, int64_t input, int64_t skip, fg_output* output) {
   return guarded([&] {
-    const Request& request = *request_at(job, input);
-    const Options& options = request.job->options;
-    const bool scored = options.return_scores || options.task == Task::kBeam;
-    const auto lock = lock_engines();
-    request.throw_if_failed();
-    last_reply = request.done ? R"({"done":true)" : R"({"done":false)";
-    last_reply +=
-        R"(,"value_count":)" + std::to_string(request.values.size()) + R"(,"hypotheses":)";
-    write_hypotheses(last_reply, request.results.hypotheses, skip, scored);
-    last_reply += R"(,"alive":)";
-    write_hypotheses(last_reply, request.results.alive, skip, scored);
-    last_reply += '}';
-    *json = last_reply.c_str();
+    thread_local OutputBuffer buffer;
+    *output = buffer.read(*request_at(job, input), skip);
+  });
+}
+
+fg_status fg_news(fg_job* job, int32_t tokens, fg_ids* inputs) {
+  return guarded([&] {
+    thread_local std::vector<int32_t> indices;
+    JobState& state = *open(job).job.state;
+    const auto lock = state.lock_results();
+    state.news.take(tokens, indices);
+    *inputs = {indices.data(), int64_t(indices.size())};
   });
 }
 
@@ -266,7 +225,7 @@ fg_status fg_take_values(fg_job* job, int64_t input, float* values, int64_t coun
     Request& request = *request_at(job, input);
     std::vector<float> taken;
     {
-      const auto lock = lock_engines();
+      const auto lock = request.job->lock_results();
       if (!request.done || count != int64_t(request.values.size())) {
         refuse(InputName{"input", input}, " does not have ", count, " finished values");
       }
@@ -309,7 +268,7 @@ fg_status fg_batch_ranks(const char* options_json, const char* layout_json, int3
     const Options options = Options::parse(Json::parse(options_json), INT32_MAX);
     const PaddedResults results(Layout::parse(Json::parse(layout_json), options), 0, 0, {});
     fg_shape shapes[2];
-    results.shapes({std::make_shared<JobState>(JobState{options}), {}}, shapes[0], shapes[1]);
+    results.shapes({std::make_shared<JobState>(options, 0), {}}, shapes[0], shapes[1]);
     *ids = shapes[0].rank;
     *scores = shapes[1].rank;
   });

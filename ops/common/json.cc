@@ -1,7 +1,6 @@
 #include "common/json.h"
 
 #include <charconv>
-#include <cmath>
 #include <limits>
 
 #include "common/error.h"
@@ -103,20 +102,6 @@ std::string Json::describe() const {
   if (type == Type::kObject) return "a mapping";
   const std::string shown = spelling.substr(0, kShown) + (spelling.size() > kShown ? "..." : "");
   return type == Type::kString ? "'" + shown + "'" : shown;
-}
-
-void write_json(std::string& out, float value) {
-  if (std::isnan(value)) {
-    out += "NaN";
-  } else if (std::isinf(value)) {
-    out += value > 0 ? "Infinity" : "-Infinity";
-  } else {
-    // As a double, so that Python reads the very same number; scientific, so that it is no int.
-    char digits[32];
-    out.append(digits, std::to_chars(digits, digits + sizeof digits, static_cast<double>(value),
-                                     std::chars_format::scientific)
-                           .ptr);
-  }
 }
 
 }  // namespace fg

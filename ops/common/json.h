@@ -23,7 +23,4 @@ struct Json {
   std::vector<std::string> keys;  // an object's, in the order of items
 };
 
-// Appends the shortest text that reads back as the same float.
-void write_json(std::string& out, float value);
-
 }  // namespace fg

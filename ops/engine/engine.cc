@@ -1,9 +1,6 @@
 #include "engine/engine.h"
 
-#include <pthread.h>
-
 #include <algorithm>
-#include <condition_variable>
 #include <utility>
 
 #include "common/error.h"
@@ -15,46 +12,7 @@ using Clock = std::chrono::steady_clock;
 
 constexpr std::chrono::milliseconds kLongestWithoutNews(100);
 
-struct Shared {
-  std::mutex mutex;
-  std::condition_variable changed;
-  int steps_running = 0;
-  int forks_waiting = 0;
-  int forks = 0;  // that led to this process
-  std::thread::id forking_thread;
-};
-
-// Never destroyed: other threads may still be generating when main() returns.
-alignas(Shared) std::byte shared_storage[sizeof(Shared)];
-Shared& shared = *new (shared_storage) Shared;
-
-// A fork happens between steps, so that the child gets every engine in a whole state.
-void before_fork() {
-  std::unique_lock lock(shared.mutex);
-  ++shared.forks_waiting;
-  shared.changed.wait(lock, [] { return shared.steps_running == 0; });
-  lock.release();
-}
-
-void after_fork_in_parent() {
-  --shared.forks_waiting;
-  shared.mutex.unlock();
-  shared.changed.notify_all();
-}
-
-void after_fork_in_child() {
-  const int forks = shared.forks + 1;
-  new (shared_storage) Shared;
-  shared.forks = forks;
-  shared.forking_thread = std::this_thread::get_id();
-}
-
-[[maybe_unused]] const int fork_guard =
-    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
-
 }  // namespace
-
-std::unique_lock<std::mutex> lock_engines() { return std::unique_lock(shared.mutex); }
 
 Engine::Engine(const Json& spec, const std::vector<fg_weight>& weights,
                std::unique_ptr<Backend> backend)
@@ -65,10 +23,10 @@ Engine::Engine(const Json& spec, const std::vector<fg_weight>& weights,
 // A forked child has lost the other threads, so it sets their jobs aside.
 std::unique_lock<std::mutex> Engine::enter() {
   auto lock = lock_engines();
-  if (std::exchange(forks_seen_, shared.forks) == shared.forks) return lock;
+  if (std::exchange(forks_seen_, global_.forks) == global_.forks) return lock;
   step_watchers_ = 0;
-  const auto park = [](const std::shared_ptr<Request>& request) {
-    return request->job->parked = request->job->user != shared.forking_thread;
+  const auto park = [&](const std::shared_ptr<Request>& request) {
+    return request->job->parked = request->job->user != global_.forking_thread;
   };
   waiting_.erase(std::remove_if(waiting_.begin(), waiting_.end(), park), waiting_.end());
   stepper_.for_each_request(park);
@@ -79,7 +37,7 @@ std::unique_lock<std::mutex> Engine::enter() {
 Job Engine::submit(Options options, int64_t count, const std::function<fg_input(int64_t)>& input,
                    const char* noun) {
   check_task(model_, options);
-  Job job{std::make_shared<JobState>(JobState{std::move(options), count}), {}};
+  Job job{std::make_shared<JobState>(std::move(options), count), {}};
   int64_t largest = 0;
   for (int64_t i = 0; i < count; ++i) {
     Request& request = *job.requests.emplace_back(std::make_shared<Request>());
@@ -100,18 +58,18 @@ Job Engine::submit(Options options, int64_t count, const std::function<fg_input(
 void Engine::step(std::unique_lock<std::mutex>& lock) {
   const bool any_admitted = stepper_.admit(waiting_);
   stepping_ = true;
-  ++shared.steps_running;
+  ++global_.steps_running;
   lock.unlock();
   stepper_.step();
   lock.lock();
-  --shared.steps_running;
+  --global_.steps_running;
   stepping_ = false;
   const int ended = stepper_.publish(waiting_);
   inputs_ended_ += ended;
   ++steps_;
   steps_with_news_ += any_admitted || ended;
   // Sleepers are woken only with a reason, since each takes a CPU from the next step.
-  if (ended || step_watchers_ > 0 || shared.forks_waiting > 0) shared.changed.notify_all();
+  if (ended || step_watchers_ > 0 || global_.forks_waiting > 0) global_.changed.notify_all();
 }
 
 fg_progress Engine::wait(const Job& job, std::chrono::milliseconds patience, bool each_step) {
@@ -122,16 +80,16 @@ fg_progress Engine::wait(const Job& job, std::chrono::milliseconds patience, boo
   if (state.parked) waiting_.insert(waiting_.end(), job.requests.begin(), job.requests.end());
   state.parked = false;
   while (state.unfinished > 0 && !(each_step && state.steps > state.steps_seen)) {
-    if (stepping_ || shared.forks_waiting > 0) {
+    if (stepping_ || global_.forks_waiting > 0) {
       step_watchers_ += each_step;
-      shared.changed.wait_until(lock, deadline);
+      global_.changed.wait_until(lock, deadline);
       step_watchers_ -= each_step;
     } else {
       step(lock);
     }
     if (Clock::now() >= deadline) break;
   }
-  if (!stepping_) shared.changed.notify_all();  // another waiter takes over the loop
+  if (!stepping_) global_.changed.notify_all();  // another waiter takes over the loop
   state.steps_seen = state.steps;
   return {state.unfinished, state.steps};
 }
@@ -142,16 +100,16 @@ fg_activity Engine::step_all(bool until_news) {
   const auto busy = [&] { return stepping_ || !waiting_.empty() || !stepper_.idle(); };
   const int64_t& count = until_news ? steps_with_news_ : steps_;
   for (const int64_t before = count; count == before && busy();) {
-    if (stepping_ || shared.forks_waiting > 0) {
+    if (stepping_ || global_.forks_waiting > 0) {
       ++step_watchers_;
-      shared.changed.wait(lock);
+      global_.changed.wait(lock);
       --step_watchers_;
     } else {
       step(lock);
     }
     if (until_news && Clock::now() >= deadline) break;
   }
-  if (!stepping_) shared.changed.notify_all();
+  if (!stepping_) global_.changed.notify_all();
   return {busy(), inputs_ended_};
 }
 
@@ -161,6 +119,8 @@ void Engine::cancel(const std::shared_ptr<Request>* requests, size_t count) {
   for (size_t i = 0; i < count; ++i) {
     Request& request = *requests[i];
     if (request.done) continue;
+    const auto results_lock = request.job->lock_results();
+    request.job->news.add_cancelled(request.index);
     request.done = any = true;
     --request.job->unfinished;
   }
@@ -170,7 +130,7 @@ void Engine::cancel(const std::shared_ptr<Request>* requests, size_t count) {
     waiting_.erase(std::remove_if(waiting_.begin(), waiting_.end(), done), waiting_.end());
   while (!waiting_.empty() && waiting_.back()->done) waiting_.pop_back();  // a job that only checks
   if (!stepping_) stepper_.drop_done();
-  shared.changed.notify_all();
+  global_.changed.notify_all();
 }
 
 }  // namespace fg

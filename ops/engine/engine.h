@@ -14,9 +14,6 @@
 
 namespace fg {
 
-// The one lock of all engines. It guards queues and published results, and is not held in a step.
-std::unique_lock<std::mutex> lock_engines();
-
 constexpr int64_t kMaxInputs = 1 << 20;
 
 struct Job {
@@ -48,6 +45,7 @@ class Engine {
   // The engines' lock, after this engine has caught up with any fork.
   std::unique_lock<std::mutex> enter();
 
+  GlobalState& global_ = global_state();
   std::unique_ptr<Backend> backend_;
   Model model_;
   Stepper stepper_;

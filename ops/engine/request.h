@@ -7,14 +7,25 @@
 #include <vector>
 
 #include "engine/input.h"
+#include "engine/locks.h"
+#include "engine/news.h"
 #include "search/search.h"
 
 namespace fg {
 
-// Shared by a job's requests. The counts are guarded by the engines' lock.
+// What a job's requests share.
 struct JobState {
-  Options options;
-  int64_t unfinished = 0, steps = 0, steps_seen = 0;
+  JobState(Options options, int64_t inputs)
+      : options(std::move(options)), news(inputs), unfinished(inputs) {}
+
+  std::unique_lock<std::mutex> lock_results() const { return std::unique_lock(results_mutex); }
+
+  const Options options;
+  std::mutex& results_mutex = next_results_mutex();
+  News news;  // guarded by the results' lock
+
+  // Guarded by the engines' lock.
+  int64_t unfinished, steps = 0, steps_seen = 0;
   std::thread::id user = std::this_thread::get_id();  // who last submitted it or waited for it
   bool parked = false;  // out of the engine's queues, until somebody waits for it
 };
@@ -36,8 +47,9 @@ struct Request {
   int32_t index = 0;  // among the job's inputs
   Input input;
 
-  // Guarded by the engines' lock; fixed once done.
-  bool done = false;
+  bool done = false;  // written under both locks, so either is enough to read it
+
+  // Guarded by the job's results lock.
   std::exception_ptr error;
   Results results;
   std::vector<float> values;

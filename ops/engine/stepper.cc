@@ -200,44 +200,46 @@ void Stepper::step() {
   }
 }
 
-void Stepper::report() {
+bool Stepper::report(Live& live) {
+  Request& request = *live.request;
+  JobState& job = *request.job;
+  const auto lock = job.lock_results();
+  if (!live.error) {
+    job.steps += std::exchange(live.advanced, false);
+    if (live.decoding) {
+      const size_t before = request.results.token_count();
+      live.decoding->report(request.results, request.values);
+      if (request.results.token_count() > before) job.news.add_grown(request.index);
+      if (!live.decoding->done()) return false;
+    } else {
+      request.values = std::move(live.encoded);
+    }
+  }
+  request.error = live.error;
+  request.done = true;
+  job.news.add_ended(request.index);
+  --job.unfinished;
+  ++most_live_;
+  return true;
+}
+
+int Stepper::publish(RequestQueue& waiting) {
+  int ended = 0;
   try {
     for (Live& live : live_) {
-      Request& request = *live.request;
-      if (request.done || live.error || live.set_back) continue;
-      request.job->steps += std::exchange(live.advanced, false);
-      if (live.decoding) {
-        live.decoding->report(request.results, request.values);
-      } else {
-        request.values = std::move(live.encoded);
-      }
+      if (!live.request->done && !live.error && !live.set_back) ended += report(live);
     }
   } catch (const std::bad_alloc&) {
     make_room(live_.begin());
   }
-}
-
-int Stepper::publish(RequestQueue& waiting) {
-  report();
-  int ended = 0;
   for (auto live = live_.rbegin(); live != live_.rend(); ++live) {
-    Request& request = *live->request;
-    if (request.done) continue;
-    if (live->set_back && !live->error) {
-      try {
-        waiting.push_front(live->request);
-        continue;
-      } catch (const std::bad_alloc&) {
-        live->error = std::current_exception();
-      }
+    if (live->request->done) continue;
+    try {
+      if (live->set_back && !live->error) waiting.push_front(live->request);
+    } catch (const std::bad_alloc&) {
+      live->error = std::current_exception();
     }
-    if (live->error || !live->decoding || live->decoding->done()) {
-      request.error = live->error;
-      request.done = true;
-      ++ended;
-      --request.job->unfinished;
-      ++most_live_;
-    }
+    if (live->error) ended += report(*live);
   }
   drop_done();
   if (live_.empty() && waiting.empty()) most_live_ = kMaxLiveRows;

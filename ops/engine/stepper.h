@@ -59,7 +59,8 @@ class Stepper {
   void start_newcomers();
   void encode(const std::vector<Live*>& sources, bool from_states);
   void decode();
-  void report();
+  // Brings the results that readers see up to date. Returns whether the request has ended.
+  bool report(Live& live);
   // Sets back the requests from `first` on, or fails one that ran out of memory alone.
   void make_room(std::list<Live>::iterator first);
 

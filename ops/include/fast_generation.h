@@ -145,9 +145,41 @@ typedef struct {
 // if there is no work. With until_news it goes on, for up to 100 ms, until an input starts or ends.
 fg_status fg_step(fg_engine* engine, int32_t until_news, fg_activity* activity);
 
-// One input's state as JSON, valid until this thread's next call; fails with that input's error.
-// The first `skip` ids and log-probabilities of each hypothesis are left out.
-fg_status fg_read(fg_job* job, int64_t input, int64_t skip, const char** json);
+enum { FG_MAX_TOP_LOG_PROBS = 20 };
+
+// The model's own log-probabilities at one new token: of the token chosen, and of the likeliest.
+typedef struct {
+  float chosen;
+  int32_t count;
+  int32_t ids[FG_MAX_TOP_LOG_PROBS];
+  float log_probs[FG_MAX_TOP_LOG_PROBS];
+} fg_top_log_probs;
+
+typedef struct {
+  // Where its part of each array of fg_output ends. It starts where the previous one's ends.
+  int64_t ids_end, log_probs_end, top_log_probs_end;
+  float score;
+  int32_t finish;  // 0: not finished, 1: by an end token, 2: by the length limit
+} fg_hypothesis;
+
+typedef struct {
+  int32_t done, has_scores;
+  int32_t hypothesis_count, alive_count;
+  int64_t value_count;
+  const fg_hypothesis* hypotheses;  // followed by the beams that were alive at the end
+  const int32_t* ids;
+  const float* log_probs;
+  const fg_top_log_probs* top_log_probs;
+} fg_output;
+
+// One input's results so far, valid until this thread's next fg_read. Fails with that input's
+// error. The first `skip` ids and log-probabilities of each hypothesis are left out.
+fg_status fg_read(fg_job* job, int64_t input, int64_t skip, fg_output* output);
+
+// The inputs that have finished or failed since they were last reported, and with `tokens` also
+// those that have new tokens. Cancelled ones are left out. The indices ascend, and are valid until
+// this thread's next fg_news.
+fg_status fg_news(fg_job* job, int32_t tokens, fg_ids* inputs);
 
 // Moves out a finished input's float results; fg_read gives their count.
 fg_status fg_take_values(fg_job* job, int64_t input, float* values, int64_t count);

@@ -26,6 +26,12 @@ struct Hypothesis {
 };
 
 struct Results {
+  size_t token_count() const {
+    size_t count = 0;
+    for (const Hypothesis& hypothesis : hypotheses) count += hypothesis.tokens.size();
+    return count;
+  }
+
   std::vector<Hypothesis> hypotheses;
   std::vector<Hypothesis> alive;  // beams, with their summed log-probabilities
 };

@@ -42,6 +42,23 @@ std::string options(int variant) {
               R"(,"eos_token_id":[2],"decoder_start_token_id":0})");
 }
 
+// An input's results as text, which starts with 1 if it is done.
+std::string describe(fg_job* job, int input) {
+  fg_output output;
+  OK(fg_read(job, input, 0, &output));
+  std::string all = text(output.done);
+  int64_t id = 0, log_prob = 0;
+  for (int i = 0; i < output.hypothesis_count + output.alive_count; ++i) {
+    const fg_hypothesis& hypothesis = output.hypotheses[i];
+    all += text("; ", hypothesis.finish, " ", std::hexfloat, hypothesis.score);
+    while (id < hypothesis.ids_end) all += text(" ", output.ids[id++]);
+    while (log_prob < hypothesis.log_probs_end) {
+      all += text(" ", std::hexfloat, output.log_probs[log_prob++]);
+    }
+  }
+  return all;
+}
+
 // Every result of a job of three inputs; with `abandon`, the job is dropped after a step.
 std::string run_job(fg_engine* engine, int variant, bool abandon = false) {
   std::vector<int32_t> tokens;
@@ -54,19 +71,20 @@ std::string run_job(fg_engine* engine, int variant, bool abandon = false) {
   }
   fg_job* job = nullptr;
   OK(fg_submit(engine, options(variant).c_str(), inputs, 3, &job));
-  std::string results;
+  std::string results[3];
   for (fg_progress progress{1, 0}; progress.unfinished_inputs > 0;) {
     OK(fg_wait(job, 5, variant % 2, &progress));
-    results.clear();
-    for (int i = 0; i < 3; ++i) {
-      const char* json = nullptr;
-      OK(fg_read(job, i, 0, &json));
-      results += json;
+    fg_ids news;
+    OK(fg_news(job, variant % 3, &news));
+    for (const int32_t* i = news.data; i != news.data + news.size; ++i) {
+      results[*i] = describe(job, *i);
     }
     if (abandon) break;
   }
   fg_job_free(job);
-  return results;
+  CHECK(abandon || (results[0][0] == '1' && results[1][0] == '1' && results[2][0] == '1'),
+        "the end of an input was not news");
+  return results[0] + results[1] + results[2];
 }
 
 void test_threads_share_an_engine(bool with_encoder, const char* precision) {

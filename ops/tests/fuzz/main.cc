@@ -9,7 +9,6 @@
 #include <memory>
 #include <optional>
 
-#include "common/json.h"
 #include "tests/fuzz/inputs.h"
 #include "tests/fuzz/settings.h"
 
@@ -149,12 +148,15 @@ class Run {
   // Hundreds of beams are valid too, and a few steps of them show enough.
   void finish(fg_engine* engine, fg_job* job, int64_t count) {
     fg_activity activity{true, 0};
-    const char* json = nullptr;
+    fg_output output;
+    fg_ids news;
     for (int step = 0, last = dice_.one_in(6) ? dice_.between(0, 2) : kMostSteps;
          activity.work_is_left && step < last; ++step) {
       OK(fg_step(engine, false, &activity));
       if (!dice_.one_in(4)) continue;
-      if (works(fg_read(job, dice_.between(-1, 2), dice_.between(-1, 2), &json))) Json::parse(json);
+      works(fg_read(job, dice_.between(-1, 2), dice_.between(-1, 2), &output));
+      OK(fg_news(job, step % 2, &news));
+      CHECK(news.size <= count, "run ", run_number, ": too much news");
       if (dice_.one_in(4)) works(fg_cancel(job, dice_.between(-1, 2)));
     }
     for (int64_t i = 0; i < count; ++i) OK(fg_cancel(job, i));
@@ -172,9 +174,9 @@ class Run {
       return false;
     const JobHandle owner(job, fg_job_free);
     finish(engine, job, inputs.size());
-    const char* json = nullptr;
-    if (works(fg_read(job, 0, 0, &json))) {
-      std::vector<float> values(size_t(Json::parse(json).items[1].number) + dice_.one_in(9));
+    fg_output output;
+    if (works(fg_read(job, 0, 0, &output))) {
+      std::vector<float> values(output.value_count + dice_.one_in(9));
       works(fg_take_values(job, 0, values.data(), values.size()));
     }
     return true;
