@@ -12,13 +12,11 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fast_generation.engine import library
+from fast_generation.engine import library, rules
 from fast_generation.errors import InputName, InvalidTypeError, InvalidValueError, OptionName
 from fast_generation.spec import PackedModel
 
 _WAIT_MILLISECONDS = 100  # how long Ctrl-C and progress bars may have to wait
-# A draft takes at most 30% of the size of the matrices that it copies.
-_DRAFTS = {"float32": ("int8", "int4"), "bfloat16": ("int4",), "float16": ("int4",)}
 _INT32 = np.iinfo(np.int32)
 _FINISH_REASONS: tuple[Literal["stop", "length"] | None, ...] = (None, "stop", "length")
 
@@ -261,16 +259,18 @@ def thread_count(threads: int | None) -> int:
         raise InvalidTypeError(
             OptionName("threads"), f" is {threads!r}; it must be an integer, or None for all CPUs"
         )
-    if not 1 <= threads <= 256:
+    most = rules.limits().threads
+    if not 1 <= threads <= most:
         raise InvalidValueError(
-            OptionName("threads"), f" is {threads}; it must be from 1 to 256, or None for all CPUs"
+            OptionName("threads"),
+            f" is {threads}; it must be from 1 to {most}, or None for all CPUs",
         )
     return int(threads)
 
 
 def check_draft(draft: str | None, precision: str) -> str | None:
     """The `draft` argument, refused before any weight is read unless it suits the precision."""
-    narrower = _DRAFTS.get(precision, ())
+    narrower = rules.drafts(precision)
     if draft not in ("auto", None, *narrower):
         allowed = ", ".join(map(repr, ("auto", *narrower)))
         raise InvalidValueError(

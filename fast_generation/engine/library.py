@@ -137,6 +137,7 @@ class Output(ctypes.Structure):
 
 
 _ARGUMENTS: dict[str, tuple[type, ...]] = {
+    "fg_rules": (c_void_p,),
     "fg_packed_bytes": (c_void_p, c_void_p),
     "fg_pack": (c_void_p, c_void_p),
     "fg_prefer_huge_pages": (c_void_p, c_int64),

@@ -10,6 +10,7 @@ from itertools import combinations
 import numpy as np
 
 from fast_generation.checkpoints.weights import Array
+from fast_generation.engine import rules
 from fast_generation.engine.packing import Packer, is_finite
 from fast_generation.errors import InvalidValueError
 from fast_generation.models.blueprint import Blueprint
@@ -134,11 +135,11 @@ def _fused_name(name: str) -> str:
 
 
 def _head_gain(blueprint: Blueprint) -> Array | None:
-    """The weight of the last norm before the head, which tells the head's large inputs."""
-    last_layer = blueprint.spec.decoder.layers - 1 if blueprint.spec.decoder else 0
-    for norm in ("head.norm", "decoder.final_norm", f"decoder.layers.{last_layer}.ffn.norm"):
-        if f"{norm}.weight" in blueprint.stored:
-            return np.array(_read(blueprint, f"{norm}.weight"))
+    """The weight of the last norm before the head, which shows which of its inputs are large."""
+    decoder = blueprint.spec.decoder
+    for name in rules.head_gains(decoder.layers) if decoder else ():
+        if name in blueprint.stored:
+            return np.array(_read(blueprint, name))
     return None
 
 

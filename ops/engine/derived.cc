@@ -19,14 +19,6 @@ void for_step_matrices(AnyModel& model, const Visit& visit) {
   }
 }
 
-// The weight of the last norm before the head.
-Device<float> head_gain(const Model& model) {
-  const Stack& decoder = *model.decoder;
-  if (model.head.transform.matrix.data) return model.head.norm.weight;
-  if (decoder.final_norm.weight) return decoder.final_norm.weight;
-  return decoder.layers.back().ffn_norm.weight;
-}
-
 // The weights of the layers that one step reads.
 int64_t step_bytes(const Model& model) {
   int64_t bytes = 0;
@@ -59,7 +51,7 @@ const Screen* Derived::screen() {
     Buffer memory = allocate(layout.bytes, 2 * layout.bytes);
     if (!memory.memory) return nullptr;
     const Matrix narrow{memory.as<std::byte>(), layout};
-    if (const auto bounds = backend_.convert(head, head_gain(model_), narrow)) {
+    if (const auto bounds = backend_.convert(head, model_.head.gain, narrow)) {
       screen_ = {narrow, *bounds};
       screen_memory_ = std::move(memory);
     }

@@ -162,7 +162,7 @@ void check_task(const Model& model, const Options& options) {
     refuse("draft"_option, " is '", precision_names()[int(*options.draft)],
            "', but only the CPU has drafts; use 'auto' or None");
   }
-  if (options.draft && 10 * block_bytes(*options.draft) > 3 * block_bytes(model.precision)) {
+  if (options.draft && !suits_as_draft(*options.draft, model.precision)) {
     refuse("draft"_option, " is '", precision_names()[int(*options.draft)],
            "', which is over 30% of the model's ", precision_names()[int(model.precision)],
            "; use a narrower one, 'auto' or None");

@@ -22,6 +22,13 @@ class Tensors {
       unread_[name] =
           weights[to_integer(index.items[i], "the index of " + name, 0, int(weights.size()) - 1)];
     }
+    all_ = unread_;
+  }
+
+  // Any tensor, read or not; null if there is none of this name.
+  const Buffer* find(const std::string& name) const {
+    const auto found = all_.find(name);
+    return found == all_.end() ? nullptr : &found->second;
   }
 
   bool has(const std::string& name) const { return unread_.count(name) > 0; }
@@ -75,7 +82,7 @@ class Tensors {
     return node.mapped();
   }
 
-  std::map<std::string, Buffer> unread_;
+  std::map<std::string, Buffer> all_, unread_;
   Precision precision_;
 };
 
@@ -158,6 +165,19 @@ Stack load_stack(const Json& spec, const std::string& name, const Model& model, 
   return stack;
 }
 
+Device<float> find_head_gain(const Model& model, const Tensors& tensors) {
+  for (std::string name : kHeadGains) {
+    if (const size_t at = name.find("{}"); at != name.npos) {
+      name.replace(at, 2, std::to_string(model.decoder->layers.size() - 1));
+    }
+    if (const Buffer* gain = tensors.find(name)) {
+      const bool fits = gain->bytes == model.embedding_size * sizeof(float);
+      return fits ? gain->as<float>() : Device<float>();
+    }
+  }
+  return {};
+}
+
 Head load_head(Fields& fields, const Model& model, Tensors& tensors) {
   Head head;
   head.scale = float(fields.real("head_scale", -1e6, 1e6));
@@ -173,6 +193,7 @@ Head load_head(Fields& fields, const Model& model, Tensors& tensors) {
     head.norm = tensors.norm_if_present("head.norm", model.embedding_size, norm);
   }
   head.output = tensors.linear("head", model.embedding_size, model.vocabulary(), true);
+  head.gain = find_head_gain(model, tensors);
   return head;
 }
 

@@ -12,6 +12,16 @@ namespace fg {
 
 enum class NormPlacement { kPre, kPost, kParallel };
 
+// A draft may take at most 30% of the size of the matrices that it copies.
+constexpr bool suits_as_draft(Precision draft, Precision model) {
+  return 10 * block_bytes(draft) <= 3 * block_bytes(model);
+}
+
+// The head's gain is the weight of the last norm before it, and shows which of its inputs are
+// large. It is the first of these tensors that a model has, where {} is the decoder's last layer.
+constexpr const char* kHeadGains[] = {"head.norm.weight", "decoder.final_norm.weight",
+                                      "decoder.layers.{}.ffn.norm.weight"};
+
 struct Layer {
   Norm attention_norm, cross_norm, ffn_norm;
   Linear qkv, attention_out;
@@ -43,6 +53,7 @@ struct Head {
   Linear transform, output;
   Activation activation;
   Norm norm;
+  Device<float> gain;  // see kHeadGains; null if the model has none of the head's width
   float scale;
   std::vector<TokenRange> masked;
 };

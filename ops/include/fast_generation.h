@@ -40,6 +40,12 @@ const char* fg_error(void);
 const fg_error_info* fg_last_error(void);
 void fg_clear_error(void);
 
+// ---- Rules ----
+
+// The beam rules' traits, the drafts of each precision, the head's gain and the limits, as JSON.
+// It is valid until this thread's next call.
+fg_status fg_rules(const char** json);
+
 // ---- Weights ----
 
 typedef struct {

@@ -50,6 +50,8 @@ struct BeamRule {
     kNewTokens,
   };
 
+  bool has_groups() const { return ending != Ending::kKeepsItsBeam; }
+
   const char* name;
   bool penalises_length;
   LengthPenalty penalty, leftover_penalty;
@@ -61,6 +63,7 @@ struct BeamRule {
   History history;
   bool has_early_stopping;
   bool draws;  // unless `deterministic`; and it returns the alive beams, unless `consider_end`
+  bool greedy_with_one_beam;  // in its own library; callers then ask for greedy search instead
 };
 
 const std::vector<BeamRule>& beam_rules();

@@ -134,7 +134,7 @@ void check_beams(const Options& options) {
     refuse("num_beam_groups"_option, " is ", options.num_beam_groups, "; it must divide ",
            "num_beams"_option, ", which is ", options.num_beams);
   }
-  if (options.num_beam_groups > 1 && rule.ending == BeamRule::Ending::kKeepsItsBeam) {
+  if (options.num_beam_groups > 1 && !rule.has_groups()) {
     refuse("num_beam_groups"_option, " is ", options.num_beam_groups, ", but ", named(rule.name),
            " has no groups; use 1, or ", named("paddlenlp"));
   }
