@@ -32,7 +32,8 @@ if(FG_SIMDE)
 endif()
 include_directories(${PROJECT_SOURCE_DIR})
 
-file(GLOB sources CONFIGURE_DEPENDS api/*.cc common/*.cc cpu/*.cc engine/*.cc search/*.cc)
+file(GLOB sources CONFIGURE_DEPENDS api/*.cc common/*.cc cpu/*.cc engine/*.cc
+  engine/speculation/*.cc search/*.cc)
 add_library(core OBJECT ${sources})
 set(objects $<TARGET_OBJECTS:core>)
 

@@ -78,7 +78,7 @@ int thread_count(int threads) {
   return threads > 0 ? threads : usable_cpus();
 }
 
-Registry& registry = *new Registry;
+EngineRegistry& registry = *new EngineRegistry;
 
 }  // namespace
 }  // namespace fg
@@ -147,15 +147,15 @@ fg_status fg_engine_info(fg_engine* handle, const char** json) {
   return guarded([&] {
     const Engine& engine = *open(handle).engine;
     const Backend& backend = engine.backend();
-    const Derived& derived = engine.stepper().derived();
+    const DerivedWeights& derived = engine.runner().derived_weights();
     const std::optional<Precision> draft = derived.automatic_draft();
-    last_reply = text(R"({"device":")", backend.device(), R"(","isa":")", backend.instruction_set(),
-                      R"(","threads":)", backend.threads(), R"(,"automatic_draft":)",
-                      draft ? text('"', precision_names()[int(*draft)], '"') : "null",
-                      R"(,"draft_lacks_memory":)", derived.draft_lacks_memory() ? "true" : "false",
-                      R"(,"cache_bytes":)", engine.stepper().cache_bytes(), R"(,"passes":)",
-                      engine.stepper().passes(), R"(,"tokens_computed":)",
-                      engine.stepper().tokens_computed(), "}");
+    last_reply =
+        text(R"({"device":")", backend.device(), R"(","isa":")", backend.instruction_set(),
+             R"(","threads":)", backend.threads(), R"(,"automatic_draft":)",
+             draft ? text('"', precision_names()[int(*draft)], '"') : "null",
+             R"(,"draft_lacks_memory":)", derived.draft_lacks_memory() ? "true" : "false",
+             R"(,"cache_bytes":)", engine.cache_bytes(), R"(,"passes":)", engine.runner().passes(),
+             R"(,"tokens_computed":)", engine.runner().tokens_computed(), "}");
     *json = last_reply.c_str();
   });
 }
@@ -266,7 +266,7 @@ fg_status fg_batch_ranks(const char* options_json, const char* layout_json, int3
                          int32_t* scores) {
   return guarded([&] {
     const Options options = Options::parse(Json::parse(options_json), INT32_MAX);
-    const PaddedResults results(Layout::parse(Json::parse(layout_json), options), 0, 0, {});
+    const PaddedResults results(BatchFormat::parse(Json::parse(layout_json), options), 0, 0, {});
     fg_shape shapes[2];
     results.shapes({std::make_shared<JobState>(options, 0), {}}, shapes[0], shapes[1]);
     *ids = shapes[0].rank;

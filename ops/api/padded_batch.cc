@@ -46,7 +46,7 @@ std::vector<uint64_t> read_seeds(const Tensor& seed, int64_t rows) {
   return seeds;
 }
 
-Tokens read_prefix(const Tensor& prefix, int64_t row, int64_t rows, const Layout& layout) {
+Tokens read_prefix(const Tensor& prefix, int64_t row, int64_t rows, const BatchFormat& format) {
   if (!prefix) return {};
   prefix.require_integers();
   if (prefix.rank() != 2 || (prefix.dim(0) != rows && prefix.dim(0) != 1)) {
@@ -54,7 +54,7 @@ Tokens read_prefix(const Tensor& prefix, int64_t row, int64_t rows, const Layout
   }
   const int64_t width = prefix.dim(1), first = prefix.dim(0) == 1 ? 0 : row * width;
   if (width > kMaxLength) prefix.refuse_shape("at most ", kMaxLength, " tokens wide");
-  const auto pads = [&](int64_t token) { return token < 0 || token == layout.prefix_pad_token; };
+  const auto pads = [&](int64_t token) { return token < 0 || token == format.prefix_pad_token; };
   int64_t length = 0;
   while (length < width && !pads(prefix.integer(first + length))) ++length;
   return prefix.ids(first, length);
@@ -62,9 +62,9 @@ Tokens read_prefix(const Tensor& prefix, int64_t row, int64_t rows, const Layout
 
 // The results' size, as far as it is known before any is generated.
 double sure_result_bytes(int64_t rows, int64_t width, const Model& model, const Options& options,
-                         const Layout& layout) {
+                         const BatchFormat& format) {
   if (options.task == Task::kEncode) return 4. * rows * width * model.hidden_size;
-  const bool whole = layout.full_length || options.end_tokens.empty();
+  const bool whole = format.full_length || options.end_tokens.empty();
   const int steps =
       std::min({whole ? kMaxLength : options.min_new_tokens + 1, options.max_new_tokens,
                 model.decoder ? model.decoder->max_positions : 0});
@@ -78,8 +78,8 @@ std::pair<Job, PaddedResults> submit_padded(Engine& engine, const Json& options_
                                             const Json& layout_json, const fg_batch& batch) {
   const Model& model = engine.model();
   Options options = Options::parse(options_json, model.vocabulary());
-  const Layout layout = Layout::parse(layout_json, options);
-  if (layout.slots != Layout::Slots::kFlat) options.num_return_sequences = options.num_beams;
+  const BatchFormat format = BatchFormat::parse(layout_json, options);
+  if (format.slots != BatchFormat::Slots::kFlat) options.num_return_sequences = options.num_beams;
 
   const Tensor ids(batch.input_ids, "input_ids"), states(batch.encoder_output, "encoder_output");
   const std::pair<int64_t, int64_t> size = measure(ids, states, model);
@@ -91,11 +91,11 @@ std::pair<Job, PaddedResults> submit_padded(Engine& engine, const Json& options_
   if (width == 0 && rows > 0) {
     refuse(row_name(0).ids(), " is empty; it needs at least one token");
   }
-  const std::vector<Extent> extents = find_extents(batch, rows, width, model.kind, options, layout);
+  const std::vector<Extent> extents = find_extents(batch, rows, width, model.kind, options, format);
   const std::vector<uint64_t> seeds = read_seeds({batch.seed, "seed"}, rows);
-  if (layout.relative_length) options.max_new_tokens += int(width);
+  if (format.relative_length) options.max_new_tokens += int(width);
 
-  check_result_bytes(sure_result_bytes(rows, width, model, options, layout),
+  check_result_bytes(sure_result_bytes(rows, width, model, options, format),
                      {"pass fewer rows, or lower ", "max_new_tokens"_option});
 
   std::deque<Tokens> storage;  // of one row
@@ -116,8 +116,8 @@ std::pair<Job, PaddedResults> submit_padded(Engine& engine, const Json& options_
       tensor.refuse_shape("[", rows, ", ", width, "], as ", "input_ids"_option, " is");
     };
     Tokens tokens = cut(ids), positions = cut({batch.position_ids, "position_ids"}, true);
-    if (layout.last_token && !tokens.empty()) tokens.back() = *layout.last_token;
-    if (layout.restart_positions && positions.empty() && length > 0) {
+    if (format.last_token && !tokens.empty()) tokens.back() = *format.last_token;
+    if (format.restart_positions && positions.empty() && length > 0) {
       positions.resize(length);
       std::iota(positions.begin(), positions.end() - 1, 0);
     }
@@ -126,7 +126,7 @@ std::pair<Job, PaddedResults> submit_padded(Engine& engine, const Json& options_
     input.positions = keep(std::move(positions));
     input.types = keep(cut({batch.token_type_ids, "token_type_ids"}, true));
     input.roles = keep(cut({batch.role_ids, "role_ids"}, true));
-    input.prefix = keep(read_prefix({batch.prefix, "prefix"}, row, rows, layout));
+    input.prefix = keep(read_prefix({batch.prefix, "prefix"}, row, rows, format));
     if (states) {
       input.encoder_output = static_cast<const float*>(states.data()) + first * model.hidden_size;
       input.encoder_length = length;
@@ -138,7 +138,7 @@ std::pair<Job, PaddedResults> submit_padded(Engine& engine, const Json& options_
     return input;
   };
   Job job = engine.submit(std::move(options), rows, read_row, kRowNoun);
-  return {std::move(job), PaddedResults(layout, width, model.hidden_size, std::move(offsets))};
+  return {std::move(job), PaddedResults(format, width, model.hidden_size, std::move(offsets))};
 }
 
 }  // namespace fg

@@ -3,11 +3,11 @@
 
 #include <utility>
 
-#include "api/layout.h"
+#include "api/batch_format.h"
 
 namespace fg {
 
-std::pair<Job, PaddedResults> submit_padded(Engine& engine, const Json& options, const Json& layout,
+std::pair<Job, PaddedResults> submit_padded(Engine& engine, const Json& options, const Json& format,
                                             const fg_batch& batch);
 
 }  // namespace fg

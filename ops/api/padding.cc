@@ -130,7 +130,8 @@ Extent by_length(const Tensor& ids, int64_t row, int64_t width, int64_t length, 
 }  // namespace
 
 std::vector<Extent> find_extents(const fg_batch& batch, int64_t rows, int64_t width,
-                                 Model::Kind kind, const Options& options, const Layout& layout) {
+                                 Model::Kind kind, const Options& options,
+                                 const BatchFormat& format) {
   const Tensor ids(batch.input_ids, "input_ids"), lengths(batch.seq_len, "seq_len");
   std::vector<Extent> extents(rows, {0, width});
   if (lengths) {
@@ -140,9 +141,9 @@ std::vector<Extent> find_extents(const fg_batch& batch, int64_t rows, int64_t wi
     }
   }
   const auto from_lengths = [&](int64_t row) {
-    std::optional<int32_t> pad = layout.pad_token;
+    std::optional<int32_t> pad = format.pad_token;
     if (!pad && !options.end_tokens.empty()) pad = options.end_tokens[0];
-    return by_length(ids, row, width, lengths.integer(row), layout.pads_left, pad);
+    return by_length(ids, row, width, lengths.integer(row), format.pads_left, pad);
   };
   if (const Tensor tensor(batch.attention_mask, "attention_mask"); tensor) {
     const Mask mask(tensor, rows, width);
@@ -157,21 +158,21 @@ std::vector<Extent> find_extents(const fg_batch& batch, int64_t rows, int64_t wi
     }
   } else if (lengths) {
     for (int64_t row = 0; row < rows; ++row) extents[row] = from_lengths(row);
-  } else if (ids && layout.pad_token && !options.is_end(*layout.pad_token) && width > 0) {
+  } else if (ids && format.pad_token && !options.is_end(*format.pad_token) && width > 0) {
     int64_t fewest_leading = width;
     for (int64_t row = 0; row < rows; ++row) {
-      extents[row] = trim(ids, row, width, *layout.pad_token);
+      extents[row] = trim(ids, row, width, *format.pad_token);
       // A row of nothing but the id may be a lone start token.
       fewest_leading = std::min(fewest_leading, extents[row].end ? extents[row].begin : 1);
     }
-    if (layout.bos_token == layout.pad_token && fewest_leading == 1) {
+    if (format.bos_token == format.pad_token && fewest_leading == 1) {
       for (Extent& extent : extents)
         extent = extent.end ? Extent{extent.begin - 1, extent.end} : Extent{0, 1};
     }
   }
   for (Extent& extent : extents) {
     const int64_t excess =
-        std::max<int64_t>(extent.end - extent.begin - layout.max_input_tokens, 0);
+        std::max<int64_t>(extent.end - extent.begin - format.max_input_tokens, 0);
     // A prompt keeps the end that is continued, and a source its start.
     if (kind == Model::Kind::kDecoder || kind == Model::Kind::kPrefixLm) {
       extent.begin += excess;

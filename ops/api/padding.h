@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "api/layout.h"
+#include "api/batch_format.h"
 #include "api/tensor.h"
 
 namespace fg {
@@ -19,6 +19,7 @@ struct Extent {
 
 // By the mask, else by the lengths, else by the pad ids. Any of the three tensors may be absent.
 std::vector<Extent> find_extents(const fg_batch& batch, int64_t rows, int64_t width,
-                                 Model::Kind kind, const Options& options, const Layout& layout);
+                                 Model::Kind kind, const Options& options,
+                                 const BatchFormat& format);
 
 }  // namespace fg

@@ -84,7 +84,7 @@ struct Product {
 };
 
 // A page holds the keys and values of kPageTokens positions for every layer. Position p lies in
-// lane p % kPageTokens of whichever page a sequence's runs name for it.
+// lane p % kPageTokens of whichever page a sequence's spans name for it.
 constexpr int kPageTokens = 16;
 constexpr int kMaxHeadSize = 512;
 
@@ -96,7 +96,7 @@ struct CacheShape {
 };
 
 // Positions [begin, end) of a sequence, which lie in one page.
-struct Run {
+struct PageSpan {
   Device<float> page;
   int32_t begin, end;
 };
@@ -107,10 +107,10 @@ struct Slot {
 };
 
 struct AttentionRow {
-  int32_t first_run;  // its runs cover positions 0 to keys, in order
+  int32_t first_span;  // its spans cover positions 0 to keys, in order
   int32_t keys;
   int32_t position;  // for the relative bias
-  int32_t runs = 0;
+  int32_t spans = 0;
 };
 
 // Adjacent rows whose first shared_keys positions lie in the same pages, and are read once.
@@ -119,11 +119,11 @@ struct AttentionGroup {
 };
 
 struct AttentionTables {
-  Device<Run> runs;
+  Device<PageSpan> spans;
   Device<AttentionRow> rows;
   Device<AttentionGroup> groups;
   int group_count = 0;
-  int most_readers = 0;  // the most rows, always adjacent, that have the same first_run
+  int most_readers = 0;  // the most rows, always adjacent, that have the same first_span
 };
 
 struct Attention {

@@ -56,9 +56,9 @@ class Team {
     std::atomic<int64_t> next;
     int64_t end;
   };
-  struct Bed {
-    std::atomic<bool> occupied{false};
-    std::condition_variable bell;
+  struct Sleeper {
+    std::atomic<bool> asleep{false};
+    std::condition_variable wakeup;
   };
 
   void grow(int workers) {
@@ -76,24 +76,24 @@ class Team {
   }
 
   void wake(int threads) {
-    for (Bed* bed = beds_ + 1; bed != beds_ + threads; ++bed) {
-      if (!bed->occupied.load()) continue;
+    for (Sleeper* sleeper = sleeper_slots_ + 1; sleeper != sleeper_slots_ + threads; ++sleeper) {
+      if (!sleeper->asleep.load()) continue;
       {
         std::lock_guard lock(mutex_);
-        bed->occupied = false;
+        sleeper->asleep = false;
       }
-      bed->bell.notify_one();
+      sleeper->wakeup.notify_one();
     }
   }
 
   template <class Condition>
-  void sleep(Bed& bed, const Condition& needed) {
+  void sleep(Sleeper& sleeper, const Condition& needed) {
     std::unique_lock lock(mutex_);
-    bed.occupied = true;
+    sleeper.asleep = true;
     ++sleepers_;
-    if (!needed()) bed.bell.wait(lock, [&] { return !bed.occupied; });
+    if (!needed()) sleeper.wakeup.wait(lock, [&] { return !sleeper.asleep; });
     --sleepers_;
-    bed.occupied = false;
+    sleeper.asleep = false;
   }
 
   void work(int thread, Waiter& waiter) {
@@ -109,17 +109,18 @@ class Team {
 
   void serve(int thread) {
     Waiter waiter;
-    Courtesy courtesy(thread);
+    CpuContention contention(thread);
     uint64_t seen = 0;
     // A caller that wants fewer threads than the team has lets the others sleep.
     const auto needed = [&] {
       return state_.load() / kRound != seen && thread < width_.load(std::memory_order_relaxed);
     };
     for (;;) {
-      for (auto bedtime = courtesy.give_way() + kSpinTime; !waiter.spin_briefly(needed);) {
-        if (Clock::now() < bedtime) continue;
-        courtesy.excuse([&] { sleep(beds_[thread], needed); });
-        bedtime = Clock::now() + kSpinTime;
+      for (auto spin_end = contention.back_off_if_shared() + kSpinTime;
+           !waiter.spin_briefly(needed);) {
+        if (Clock::now() < spin_end) continue;
+        contention.exclude([&] { sleep(sleeper_slots_[thread], needed); });
+        spin_end = Clock::now() + kSpinTime;
       }
       uint64_t state = state_.load();
       while ((state & kOpen) && !state_.compare_exchange_weak(state, state + 1)) {
@@ -143,7 +144,7 @@ class Team {
   int workers_ = 0;
   std::atomic<int> sleepers_{0};
   std::mutex mutex_;
-  Bed beds_[kMaxThreads];
+  Sleeper sleeper_slots_[kMaxThreads];
 };
 
 struct Pool {

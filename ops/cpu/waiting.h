@@ -61,32 +61,33 @@ class Waiter {
 // A worker that must share its CPU helps nobody: it slows the other thread, and each time that it
 // loses the CPU within a task, its whole team waits. So it stands aside, and the others take its
 // tasks. That holds whoever the rival is: another engine, another process, or a cgroup's quota.
-class Courtesy {
+class CpuContention {
  public:
-  explicit Courtesy(int thread) : luck_(uint64_t(thread) ^ reinterpret_cast<uintptr_t>(this)) {}
+  explicit CpuContention(int thread)
+      : random_(uint64_t(thread) ^ reinterpret_cast<uintptr_t>(this)) {}
 
   // Naps if the CPU has been shared for a while. Returns the time.
-  Clock::time_point give_way() {
+  Clock::time_point back_off_if_shared() {
     const Clock::time_point now = Clock::now();
-    if (now - since_ < kSpell) return now;
+    if (now - since_ < kInterval) return now;
     const Clock::duration used = cpu_time();
     // One bad spell proves nothing: the whole process may have been stopped.
     const bool shared = used - used_ < kFairShare * (now - since_);
     strikes_ = shared ? strikes_ + 1 : std::max(strikes_ - 1, 0);
     since_ = now;
     used_ = used;
-    if (strikes_ == 0) nap_ = kShortestNap;
+    if (strikes_ == 0) back_off_ = kShortestBackOff;
     // By lot, or two workers on one CPU would both leave it.
-    if (!shared || strikes_ < kStrikes || (luck_ = scramble(luck_)) % 2) return now;
-    excuse([&] { std::this_thread::sleep_for(nap_); });
-    nap_ = std::min(2 * nap_, kLongestNap);
+    if (!shared || strikes_ < kStrikes || (random_ = scramble(random_)) % 2) return now;
+    exclude([&] { std::this_thread::sleep_for(back_off_); });
+    back_off_ = std::min(2 * back_off_, kLongestBackOff);
     strikes_ = kStrikes - 1;
     return Clock::now();
   }
 
   // Leaves the time that `sleep` takes out of the account.
   template <class Sleep>
-  void excuse(const Sleep& sleep) {
+  void exclude(const Sleep& sleep) {
     const Clock::time_point start = Clock::now();
     sleep();
     since_ += Clock::now() - start;
@@ -94,7 +95,8 @@ class Courtesy {
 
  private:
   // A spell spans several of the scheduler's time slices.
-  static constexpr std::chrono::milliseconds kSpell{10}, kShortestNap{20}, kLongestNap{320};
+  static constexpr std::chrono::milliseconds kInterval{10}, kShortestBackOff{20},
+      kLongestBackOff{320};
   static constexpr double kFairShare = 0.6;
   static constexpr int kStrikes = 3;
 
@@ -107,8 +109,8 @@ class Courtesy {
   Clock::time_point since_ = Clock::now();
   Clock::duration used_ = cpu_time();
   int strikes_ = 0;
-  std::chrono::milliseconds nap_ = kShortestNap;
-  uint64_t luck_;
+  std::chrono::milliseconds back_off_ = kShortestBackOff;
+  uint64_t random_;
 };
 
 }  // namespace fg::cpu

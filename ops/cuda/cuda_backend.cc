@@ -230,7 +230,7 @@ class CudaBackend final : public Backend {
                   attention.out,
                   angles,
                   {keys_values, view_of(cache, attention.layer), slots.address},
-                  tables.runs.address,
+                  tables.spans.address,
                   tables.rows.address,
                   attention.relative_bias.address,
                   attention.relative_distance,

@@ -134,7 +134,7 @@ struct Attending {
   Rows queries, out;
   Rows angles;    // no rows: nothing turns
   Storing fresh;  // no slots: the keys are stored already
-  const Run* runs;
+  const PageSpan* spans;
   const AttentionRow* rows;
   const float* relative_bias;
   int32_t relative_distance, queries_per_key;

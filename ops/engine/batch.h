@@ -5,42 +5,42 @@
 #include <vector>
 
 #include "backend/backend.h"
-#include "engine/cache.h"
+#include "engine/kv_cache.h"
 
 namespace fg {
 
 struct AttentionPlan {
   void open_group(int shared_keys) { groups.push_back({int32_t(rows.size()), 0, shared_keys}); }
 
-  // Returns the first_run of rows that read this track.
-  int add_runs(const Track& track) {
-    runs.insert(runs.end(), track.runs().begin(), track.runs().end());
-    return int(runs.size() - track.runs().size());
+  // Returns the first_span of rows that read this table.
+  int add_spans(const PageTable& table) {
+    spans.insert(spans.end(), table.spans().begin(), table.spans().end());
+    return int(spans.size() - table.spans().size());
   }
 
-  // The row reads the runs that were added last.
+  // The row reads the spans that were added last.
   void add_row(AttentionRow row) {
-    row.runs = int32_t(runs.size()) - row.first_run;
-    readers = !rows.empty() && rows.back().first_run == row.first_run ? readers + 1 : 1;
+    row.spans = int32_t(spans.size()) - row.first_span;
+    readers = !rows.empty() && rows.back().first_span == row.first_span ? readers + 1 : 1;
     most_readers = std::max(most_readers, readers);
     rows.push_back(row);
     ++groups.back().rows;
   }
 
-  // Rows for the last `count` positions of the track. Each sees itself, all before it, and the
+  // Rows for the last `count` positions of the table. Each sees itself, all before it, and the
   // first `visible` positions.
-  void add_sequence(const Track& track, int count, int visible) {
-    open_group(track.length());
-    const int first_run = add_runs(track);
-    for (int position = track.length() - count; position < track.length(); ++position) {
-      add_row({first_run, std::max(position + 1, visible), position});
+  void add_sequence(const PageTable& table, int count, int visible) {
+    open_group(table.length());
+    const int first_span = add_spans(table);
+    for (int position = table.length() - count; position < table.length(); ++position) {
+      add_row({first_span, std::max(position + 1, visible), position});
     }
   }
 
-  std::vector<Run> runs;
+  std::vector<PageSpan> spans;
   std::vector<AttentionRow> rows;
   std::vector<AttentionGroup> groups;
-  int readers = 0, most_readers = 0;  // of the last runs, and of any
+  int readers = 0, most_readers = 0;  // of the last spans, and of any
 };
 
 struct TokenInput {

@@ -12,25 +12,27 @@ using Clock = std::chrono::steady_clock;
 
 constexpr std::chrono::milliseconds kLongestWithoutNews(100);
 
+CacheShape cache_shape(const std::optional<Stack>& stack, bool all_layers) {
+  return stack ? stack->cache_shape(all_layers ? int(stack->layers.size()) : 1) : CacheShape();
+}
+
 }  // namespace
 
 Engine::Engine(const Json& spec, const std::vector<fg_weight>& weights,
                std::unique_ptr<Backend> backend)
     : backend_(std::move(backend)),
       model_(Model::load(spec, weights, *backend_)),
-      stepper_(model_, *backend_) {}
+      cache_{{*backend_, cache_shape(model_.decoder, true)},
+             {*backend_, cache_shape(model_.encoder, false)}},
+      runner_(model_, *backend_, cache_, prefixes_),
+      scheduler_(*backend_, cache_, prefixes_, [this] { runner_.release_activations(); }) {}
 
 // A forked child has lost the other threads, so it sets their jobs aside.
 std::unique_lock<std::mutex> Engine::enter() {
   auto lock = lock_engines();
   if (std::exchange(forks_seen_, global_.forks) == global_.forks) return lock;
   step_watchers_ = 0;
-  const auto park = [&](const std::shared_ptr<Request>& request) {
-    return request->job->parked = request->job->user != global_.forking_thread;
-  };
-  waiting_.erase(std::remove_if(waiting_.begin(), waiting_.end(), park), waiting_.end());
-  stepper_.for_each_request(park);
-  stepper_.drop_done();
+  scheduler_.park_jobs_except(global_.forking_thread);
   return lock;
 }
 
@@ -45,26 +47,43 @@ Job Engine::submit(Options options, int64_t count, const std::function<fg_input(
     request.index = int32_t(i);
     const InputName name{noun, i};
     request.input = Input::read(input(i), name, model_, job.state->options);
-    if (const int64_t bytes = stepper_.budget().need(request).reserved; bytes > largest) {
+    if (const int64_t bytes = scheduler_.budget().need(request).reserved; bytes > largest) {
       largest = bytes;
-      stepper_.budget().check(request, name);
+      scheduler_.budget().check(request, name);
     }
   }
   const auto lock = enter();
-  waiting_.insert(waiting_.end(), job.requests.begin(), job.requests.end());
+  scheduler_.add(job.requests);
   return job;
 }
 
+void Engine::run_model() {
+  // A failed pass spoils the cache of every request in it. The newly admitted requests, which are
+  // last in the list, have the encoder's passes to themselves.
+  RunningList& running = scheduler_.running();
+  auto spoiled = std::find_if(running.begin(), running.end(),
+                              [](const RunningRequest& one) { return !one.started; });
+  try {
+    if (spoiled != running.end()) runner_.start(running);
+    spoiled = running.begin();
+    if (scheduler_.budget().exhausted()) throw std::bad_alloc();
+    runner_.decode(running, Scheduler::kPromptBudget);
+  } catch (const std::exception& error) {
+    if (status_of(error) == FG_NO_MEMORY) return scheduler_.preempt(spoiled);
+    for (; spoiled != running.end(); ++spoiled) spoiled->error = std::current_exception();
+  }
+}
+
 void Engine::step(std::unique_lock<std::mutex>& lock) {
-  const bool any_admitted = stepper_.admit(waiting_);
+  const bool any_admitted = scheduler_.admit();
   stepping_ = true;
   ++global_.steps_running;
   lock.unlock();
-  stepper_.step();
+  run_model();
   lock.lock();
   --global_.steps_running;
   stepping_ = false;
-  const int ended = stepper_.publish(waiting_);
+  const int ended = scheduler_.publish();
   inputs_ended_ += ended;
   ++steps_;
   steps_with_news_ += any_admitted || ended;
@@ -77,7 +96,7 @@ fg_progress Engine::wait(const Job& job, std::chrono::milliseconds patience, boo
   JobState& state = *job.state;
   auto lock = enter();
   state.user = std::this_thread::get_id();
-  if (state.parked) waiting_.insert(waiting_.end(), job.requests.begin(), job.requests.end());
+  if (state.parked) scheduler_.add(job.requests);
   state.parked = false;
   while (state.unfinished > 0 && !(each_step && state.steps > state.steps_seen)) {
     if (stepping_ || global_.forks_waiting > 0) {
@@ -97,7 +116,7 @@ fg_progress Engine::wait(const Job& job, std::chrono::milliseconds patience, boo
 fg_activity Engine::step_all(bool until_news) {
   const auto deadline = Clock::now() + kLongestWithoutNews;
   auto lock = enter();
-  const auto busy = [&] { return stepping_ || !waiting_.empty() || !stepper_.idle(); };
+  const auto busy = [&] { return stepping_ || scheduler_.has_work(); };
   const int64_t& count = until_news ? steps_with_news_ : steps_;
   for (const int64_t before = count; count == before && busy();) {
     if (stepping_ || global_.forks_waiting > 0) {
@@ -125,11 +144,8 @@ void Engine::cancel(const std::shared_ptr<Request>* requests, size_t count) {
     --request.job->unfinished;
   }
   if (!any) return;
-  const auto done = [](const std::shared_ptr<Request>& request) { return request->done; };
-  if (count > 1)
-    waiting_.erase(std::remove_if(waiting_.begin(), waiting_.end(), done), waiting_.end());
-  while (!waiting_.empty() && waiting_.back()->done) waiting_.pop_back();  // a job that only checks
-  if (!stepping_) stepper_.drop_done();
+  scheduler_.drop_cancelled(count > 1);
+  if (!stepping_) scheduler_.retire();
   global_.changed.notify_all();
 }
 

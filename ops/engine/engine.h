@@ -9,8 +9,9 @@
 #include <vector>
 
 #include "engine/model.h"
+#include "engine/model_runner.h"
 #include "engine/request.h"
-#include "engine/stepper.h"
+#include "engine/scheduler.h"
 
 namespace fg {
 
@@ -27,7 +28,8 @@ class Engine {
 
   const Model& model() const { return model_; }
   const Backend& backend() const { return *backend_; }
-  const Stepper& stepper() const { return stepper_; }
+  const ModelRunner& runner() const { return runner_; }
+  int64_t cache_bytes() const { return cache_.decoder.bytes_in_use(); }
 
   // Queues all inputs, or refuses all. Messages call input i `noun` i. What input(i) points to
   // is copied before the next is asked for.
@@ -41,15 +43,19 @@ class Engine {
   void cancel(const std::shared_ptr<Request>* requests, size_t count);
 
  private:
+  // Admits requests, runs the model with the lock released, and publishes the results.
   void step(std::unique_lock<std::mutex>& lock);
+  void run_model();
   // The engines' lock, after this engine has caught up with any fork.
   std::unique_lock<std::mutex> enter();
 
   GlobalState& global_ = global_state();
   std::unique_ptr<Backend> backend_;
   Model model_;
-  Stepper stepper_;
-  RequestQueue waiting_;
+  KvCache cache_;
+  PrefixCache prefixes_;
+  ModelRunner runner_;
+  Scheduler scheduler_;
   bool stepping_ = false;
   int step_watchers_ = 0;
   int64_t steps_ = 0, steps_with_news_ = 0, inputs_ended_ = 0;

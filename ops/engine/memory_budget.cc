@@ -15,13 +15,13 @@ constexpr int kLikelyNewTokens = 256, kReservedNewTokens = 4096;
 // The rest of memory is for activations, and for the rest of the program.
 constexpr double kReservedShare = 0.75, kUsedShare = 0.875;
 // Less than this is not worth asking the system about.
-constexpr int64_t kTrifle = 64 << 20;
+constexpr int64_t kNegligibleBytes = 64 << 20;
 
 std::string megabytes(double bytes) { return text(std::llround(bytes / 1e6), " MB"); }
 
 }  // namespace
 
-Need MemoryBudget::need(const Request& request) const {
+MemoryNeed MemoryBudget::need(const Request& request) const {
   const Input& input = request.input;
   const Options& options = request.job->options;
   const auto pages = [](int64_t tokens) { return divide_up(tokens, kPageTokens); };
@@ -38,8 +38,8 @@ Need MemoryBudget::need(const Request& request) const {
 }
 
 bool MemoryBudget::fits(int64_t bytes, double share, bool measure_now) {
-  if (bytes <= kTrifle) return true;
-  if (pace_.due() || measure_now) capacity_ = backend_.free_bytes() + pages_.bytes_in_use();
+  if (bytes <= kNegligibleBytes) return true;
+  if (remeasure_.due() || measure_now) capacity_ = backend_.free_bytes() + pages_.bytes_in_use();
   return bytes <= share * capacity_;
 }
 
@@ -58,7 +58,7 @@ void MemoryBudget::check(const Request& request, const InputName& name) {
          "max_new_tokens"_option, ", or shorten it");
 }
 
-bool MemoryBudget::admits(const Need& need) {
+bool MemoryBudget::admits(const MemoryNeed& need) {
   return need.likely <= kLikelyBudget && fits(need.reserved, kReservedShare);
 }
 
@@ -68,7 +68,7 @@ bool MemoryBudget::exhausted() {
 }
 
 void check_result_bytes(double bytes, const Message& remedy) {
-  if (bytes <= kTrifle) return;
+  if (bytes <= kNegligibleBytes) return;
   if (const double room = kReservedShare * free_host_bytes(); bytes > room) {
     refuse("the results would take at least ", megabytes(bytes), ", and the free memory allows ",
            megabytes(room), "; ", remedy);

@@ -4,33 +4,33 @@
 #include <atomic>
 
 #include "common/error.h"
-#include "common/pace.h"
-#include "engine/cache.h"
+#include "common/once_per_second.h"
+#include "engine/kv_cache.h"
 #include "engine/request.h"
 
 namespace fg {
 
 // A length limit is often far above what is generated, so there are two figures.
-struct Need {
+struct MemoryNeed {
   int64_t likely = 0;
   int64_t reserved = 0;  // what must be there, though only the tokens that come will take it
-  Need operator+(const Need& other) const {
+  MemoryNeed operator+(const MemoryNeed& other) const {
     return {likely + other.likely, reserved + other.reserved};
   }
 };
 
 class MemoryBudget {
  public:
-  MemoryBudget(const Backend& backend, const PageSource& pages, const PageSource& encoder_pages)
+  MemoryBudget(const Backend& backend, const PagePool& pages, const PagePool& encoder_pages)
       : backend_(backend), pages_(pages), encoder_pages_(encoder_pages) {}
 
-  Need need(const Request& request) const;
+  MemoryNeed need(const Request& request) const;
 
   // Refuses a request that would not fit even alone. Any thread may call it.
   void check(const Request& request, const InputName& name);
 
   // Whether a batch with this total need may run.
-  bool admits(const Need& need);
+  bool admits(const MemoryNeed& need);
 
   // Whether the cache has grown so far that the system might soon end the process.
   bool exhausted();
@@ -40,8 +40,8 @@ class MemoryBudget {
   bool fits(int64_t bytes, double share, bool measure_now = false);
 
   const Backend& backend_;
-  const PageSource &pages_, &encoder_pages_;
-  Pace pace_;
+  const PagePool &pages_, &encoder_pages_;
+  OncePerSecond remeasure_;
   std::atomic<int64_t> capacity_ = 0;
 };
 

@@ -11,7 +11,7 @@
 
 namespace fg {
 
-class Registry {
+class EngineRegistry {
  public:
   std::shared_ptr<Engine> find(const std::string& key);
   // Returns the engine to use, which is another if a second thread added one first.

@@ -23,7 +23,7 @@ Device<T> Transformer::upload(const std::vector<T>& values) {
 }
 
 AttentionTables Transformer::upload(const AttentionPlan& plan) {
-  return {upload(plan.runs), upload(plan.rows), upload(plan.groups), int(plan.groups.size()),
+  return {upload(plan.spans), upload(plan.rows), upload(plan.groups), int(plan.groups.size()),
           plan.most_readers};
 }
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "engine/batch.h"
-#include "engine/derived.h"
+#include "engine/derived_weights.h"
 #include "engine/model.h"
 
 namespace fg {
@@ -12,7 +12,7 @@ namespace fg {
 class Transformer {
  public:
   // Without `derived`, the head is never screened.
-  Transformer(const Model& model, Backend& backend, Derived* derived)
+  Transformer(const Model& model, Backend& backend, DerivedWeights* derived)
       : model_(model), backend_(backend), derived_(derived) {}
 
   // Starts a pass with the embeddings of the batch's tokens, or with the host's hidden states.
@@ -42,7 +42,7 @@ class Transformer {
 
   const Model& model_;
   Backend& backend_;
-  Derived* derived_;
+  DerivedWeights* derived_;
   Buffer hidden_buffer_, projected_buffer_, attended_buffer_, inner_buffer_, angles_buffer_;
   Buffer logits_buffer_;
   std::vector<Buffer> uploads_;  // reused in the same order by every pass

@@ -101,8 +101,8 @@ void read_draft(Fields& fields, Options& options) {
   std::vector<const char*> names = precision_names();
   names.push_back("auto");
   const int choice = fields.choice("draft", names, -1);
-  options.guesses = choice >= 0;
-  if (options.guesses && choice < kPrecisions) options.draft = Precision(choice);
+  options.speculates = choice >= 0;
+  if (options.speculates && choice < kPrecisions) options.draft = Precision(choice);
 }
 
 EarlyStopping read_early_stopping(Fields& fields) {

@@ -42,8 +42,8 @@ struct Options {
   Tokens end_tokens;
   int32_t start_token, forced_first, forced_last;  // -1: none
   Tokens static_prompt;
-  bool guesses;
-  std::optional<Precision> draft;  // none with guesses: the engine chooses
+  bool speculates;
+  std::optional<Precision> draft;  // none with speculates: the engine chooses
 
   float repetition_penalty;
   int no_repeat_ngram_size;

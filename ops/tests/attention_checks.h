@@ -22,36 +22,37 @@ class AttentionTest {
         frequencies_(random_floats(turned / 2)) {}
 
   void run(int prompt, int visible, int beams, int steps = 20) {
-    std::vector<Track> tracks(1);
+    std::vector<PageTable> page_tables(1);
     std::vector<Floats> histories(1);
     Batch batch;
-    for (int i = 0; i < prompt; ++i) batch.add({}, tracks[0].append(pages_));
-    batch.self.add_sequence(tracks[0], prompt, visible);
+    for (int i = 0; i < prompt; ++i) batch.add({}, page_tables[0].append(pages_));
+    batch.self.add_sequence(page_tables[0], prompt, visible);
     check(batch, std::vector<Floats*>(prompt, &histories[0]));
 
     for (int position = prompt; position < prompt + steps; ++position) {
       std::vector<int> parents;
       std::vector<Floats> inherited;
       for (int i = 0; i < beams; ++i) {
-        parents.push_back(int(generator() % tracks.size()));
+        parents.push_back(int(generator() % page_tables.size()));
         inherited.push_back(histories[parents.back()]);
       }
-      tracks = Track::reorder(std::move(tracks), parents);
+      page_tables = PageTable::reorder(std::move(page_tables), parents);
       histories = inherited;
       int shared = position;
-      for (const Track& track : tracks) shared = std::min(shared, track.shared_length(tracks[0]));
+      for (const PageTable& page_table : page_tables)
+        shared = std::min(shared, page_table.shared_length(page_tables[0]));
       CHECK(shared >= prompt, "beams share ", shared);
       batch = {};
       batch.self.open_group(shared);
       std::vector<Floats*> owners;
       for (int i = 0; i < beams; ++i) {
-        batch.add({}, tracks[i].append(pages_));
-        batch.self.add_row({batch.self.add_runs(tracks[i]), position + 1, position});
+        batch.add({}, page_tables[i].append(pages_));
+        batch.self.add_row({batch.self.add_spans(page_tables[i]), position + 1, position});
         owners.push_back(&histories[i]);
       }
       check(batch, owners);
     }
-    tracks.clear();
+    page_tables.clear();
     CHECK(pages_.bytes_in_use() == 0, "pages leak");
   }
 
@@ -86,7 +87,7 @@ class AttentionTest {
                               bench_.put_rows(queries, width),
                               shape_,
                               1,
-                              {bench_.put(plan.runs), bench_.put(plan.rows),
+                              {bench_.put(plan.spans), bench_.put(plan.rows),
                                bench_.put(plan.groups), 1, plan.most_readers},
                               0.3f,
                               reach_ ? bench_.put(bias_) : Device<float>(),
@@ -117,7 +118,7 @@ class AttentionTest {
   Bench bench_;
   int heads_, size_, reach_;
   CacheShape shape_;
-  PageSource pages_;
+  PagePool pages_;
   Floats bias_, frequencies_;
 };
 

@@ -15,15 +15,15 @@ constexpr int kAttentionTile =
 
 // Positions [begin, end) of one sequence and key head.
 struct Keys {
-  const Run* runs;  // from position 0
+  const PageSpan* spans;  // from position 0
   int begin, end;
   int64_t head_offset;
   int head_size, padded_head;
 
-  FG_INLINE const Run* first_run() const {
-    const Run* run = runs + begin / kPageTokens;  // no run is longer than a page
-    while (run->end <= begin) ++run;
-    return run;
+  FG_INLINE const PageSpan* first_span() const {
+    const PageSpan* span = spans + begin / kPageTokens;  // no span is longer than a page
+    while (span->end <= begin) ++span;
+    return span;
   }
 };
 
@@ -32,17 +32,17 @@ void score_keys(const float* const* queries, const Keys& keys, float* scores, in
   constexpr int kWidth = tile_width(Height);
   const int64_t value_bytes = kPageTokens * keys.padded_head * sizeof(float);
   if (keys.begin >= keys.end) return;
-  const Run* run = keys.first_run();
-  const Run* last = keys.runs + (keys.end - 1) / kPageTokens;
+  const PageSpan* span = keys.first_span();
+  const PageSpan* last = keys.spans + (keys.end - 1) / kPageTokens;
   while (last->end < keys.end) ++last;
-  for (; run <= last; run += kWidth) {
-    const int left = int(last - run);
+  for (; span <= last; span += kWidth) {
+    const int left = int(last - span);
     const float* pages[kWidth];
     uintptr_t next_pages[kWidth];
     Vec sums[Height][kWidth];
     FG_UNROLL for (int p = 0; p < kWidth; ++p) {
-      pages[p] = run[smaller(p, left)].page.address + keys.head_offset;
-      next_pages[p] = reinterpret_cast<uintptr_t>(run[smaller(p + kWidth, left)].page.address +
+      pages[p] = span[smaller(p, left)].page.address + keys.head_offset;
+      next_pages[p] = reinterpret_cast<uintptr_t>(span[smaller(p + kWidth, left)].page.address +
                                                   keys.head_offset);
       FG_UNROLL for (int q = 0; q < Height; ++q) sums[q][p] = splat(0);
     }
@@ -61,9 +61,9 @@ void score_keys(const float* const* queries, const Keys& keys, float* scores, in
     }
     FG_UNROLL for (int p = 0; p < kWidth; ++p) {
       if (p > left) break;
-      const int base = run[p].begin / kPageTokens * kPageTokens;
-      const int begin = larger(run[p].begin, keys.begin) - base;
-      const int end = smaller(run[p].end, keys.end) - base;
+      const int base = span[p].begin / kPageTokens * kPageTokens;
+      const int begin = larger(span[p].begin, keys.begin) - base;
+      const int end = smaller(span[p].end, keys.end) - base;
       FG_UNROLL for (int q = 0; q < Height; ++q) {
         store_some(scores + q * stride + base, sums[q][p], begin, end);
       }
@@ -81,10 +81,10 @@ void mix_channels(const float* weights, int64_t stride, const Keys& keys, int ch
   }
   const int64_t padded_head = keys.padded_head;
   int position = keys.begin;
-  for (const Run* run = keys.first_run(); position < keys.end; ++run) {
-    const float* value = run->page.address + keys.head_offset +
+  for (const PageSpan* span = keys.first_span(); position < keys.end; ++span) {
+    const float* value = span->page.address + keys.head_offset +
                          (kPageTokens + position % kPageTokens) * padded_head + channel;
-    for (const int end = smaller(run->end, keys.end); position < end; ++position) {
+    for (const int end = smaller(span->end, keys.end); position < end; ++position) {
       Vec parts[Width];
       FG_UNROLL for (int p = 0; p < Width; ++p) parts[p] = load(value + p * kPanel);
       FG_UNROLL for (int q = 0; q < Height; ++q) {
@@ -156,8 +156,8 @@ void attend_tile(const Attention& attention, const AttentionTask& task, int firs
     if (rows[q]->keys > rows[longest]->keys) longest = q;
   }
   const auto keys = [&](int q, int begin, int end) {
-    const Run* runs = attention.tables.runs.address + rows[q]->first_run;
-    return Keys{runs, begin, end, head_offset, cache.head_size, padded_head};
+    const PageSpan* spans = attention.tables.spans.address + rows[q]->first_span;
+    return Keys{spans, begin, end, head_offset, cache.head_size, padded_head};
   };
   const int shared = tokens[0] == tokens[Height - 1] ? rows[0]->keys : group.shared_keys;
 

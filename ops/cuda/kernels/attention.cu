@@ -47,26 +47,26 @@ __global__ void store_kernel(const Storing storing) {
   store_head(storing, Rows{{nullptr}, 0, 0, 0}, int(blockIdx.x), int(blockIdx.y));
 }
 
-// No run is longer than a page, and until beams split them, none is shorter.
-FG_DEVICE const float* page_of(const Run* runs, int count, int position) {
+// No span is longer than a page, and until beams split them, none is shorter.
+FG_DEVICE const float* page_of(const PageSpan* spans, int count, int position) {
   int low = position / kPageTokens;
-  if (runs[low].end <= position) {
+  if (spans[low].end <= position) {
     for (int high = count - 1; low < high;) {
       const int middle = (low + high) / 2;
-      if (runs[middle].end <= position) {
+      if (spans[middle].end <= position) {
         low = middle + 1;
       } else {
         high = middle;
       }
     }
   }
-  return runs[low].page.address;
+  return spans[low].page.address;
 }
 
 FG_DEVICE bool fills_tile(const Attending& attending, int row) {
   const int top = row / kTile * kTile, last = top + kTile - 1;
   return last < attending.queries.count &&
-         attending.rows[top].first_run == attending.rows[last].first_run;
+         attending.rows[top].first_span == attending.rows[last].first_span;
 }
 
 FG_DEVICE float dot(const float4& a, const float4& b, float sum) {
@@ -114,7 +114,7 @@ __global__ void __launch_bounds__(kThreads, 1) attend_kernel(const Attending att
     if (position < keys) {
       const AttentionRow& row = round.rows[0];
       const auto* page = reinterpret_cast<const float4*>(
-          page_of(attending.runs + row.first_run, row.runs, position) + offset);
+          page_of(attending.spans + row.first_span, row.spans, position) + offset);
       round.values[thread] = page + (kPageTokens + lane) * quads;
       for (int q = 0; q < quads; q += 4) {
         FG_UNROLL for (int n = 0; n < 4; ++n) {

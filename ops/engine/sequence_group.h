@@ -6,63 +6,52 @@
 
 #include "engine/batch.h"
 #include "engine/input.h"
-#include "engine/repeat.h"
+#include "engine/speculation/acceptance_rate.h"
+#include "engine/speculation/prompt_lookup.h"
 #include "search/search.h"
 
 namespace fg {
 
-// How often a draft's guesses have been right of late. Left alone, it drifts back to hope.
-class DraftRecord {
+class SequenceGroup {
  public:
-  double chance() const { return (right_ + 4.5) / (checked_ + 5); }
-  void add(int right, int checked) {
-    right_ = 0.9 * right_ + right;
-    checked_ = 0.9 * checked_ + checked;
-  }
-
- private:
-  double right_ = 0, checked_ = 0;
-};
-
-class Decoding {
- public:
-  Decoding(const Model& model, const Options& options, const Input& input);
+  SequenceGroup(const Model& model, const Options& options, const Input& input);
 
   const Options& options() const { return options_; }
-  bool done() const { return search_ ? search_->done() : fed() == int(prompt_.size()); }
+  bool done() const { return search_ ? search_->done() : computed() == int(prompt_.size()); }
   // How many positions of the decoder's sequence are in the cache.
-  int fed() const { return tracks_[0].length(); }
+  int computed() const { return page_tables_[0].length(); }
 
   // For a prompt that starts with tokens whose keys and values exist already.
-  void start_from(const Track& shared) { tracks_[0] = shared.fork(shared.length()); }
-  Track share(int length) const { return tracks_[0].fork(length); }
+  void start_from(const PageTable& shared) { page_tables_[0] = shared.fork(shared.length()); }
+  // The pages of the first sequence, which starts with the prompt.
+  const PageTable& page_table() const { return page_tables_[0]; }
 
   // Places for the keys and values of the encoder's output.
-  void reserve_source(PageSource& pages, std::vector<Slot>& slots);
+  void reserve_source(PagePool& pages, std::vector<Slot>& slots);
 
   // Adds this step's tokens: one per hypothesis, or as much of the prompt as the budget allows.
-  void schedule(Batch& batch, PageSource& pages, int& prompt_budget);
+  void schedule(Batch& batch, PagePool& pages, int& prompt_budget);
   // Takes the answers. Returns whether any were due.
-  bool absorb(const Batch& batch);
+  bool finish_step(const Batch& batch);
 
   // Guesses at the tokens after the next schedule()'s, which it then feeds as well.
   int next_rows() const;
-  int room_for_guesses() const;
-  Repeat find_repeat(int most) const;
-  void set_guesses(Tokens guesses) { guesses_ = std::move(guesses); }
-  const DraftRecord& draft_record() const { return draft_record_; }
+  int max_draft_tokens() const;
+  NgramMatch find_ngram_match(int most) const;
+  void set_draft_tokens(Tokens draft_tokens) { draft_tokens_ = std::move(draft_tokens); }
+  const AcceptanceRate& acceptance_rate() const { return acceptance_rate_; }
   // One step of a draft, which adds a guess. The second returns whether another may follow.
-  void schedule_draft(Batch& batch, PageSource& pages);
-  bool absorb_draft(const Batch& batch);
+  void schedule_draft_step(Batch& batch, PagePool& pages);
+  bool finish_draft_step(const Batch& batch);
 
   // Brings the reader's copy up to date; hands over the float results once it is done.
   void report(Results& results, std::vector<float>& values);
 
  private:
-  void schedule_prompt(Batch& batch, PageSource& pages, int count);
-  void schedule_hypotheses(Batch& batch, PageSource& pages);
-  // Feeds the hypothesis's last token (0) and guesses (1 on), from number `first` to the last.
-  void schedule_guesses(Batch& batch, PageSource& pages, int first);
+  void schedule_prompt(Batch& batch, PagePool& pages, int count);
+  void schedule_hypotheses(Batch& batch, PagePool& pages);
+  // Feeds the hypothesis's last token (0) and draft_tokens (1 on), from number `first` to the last.
+  void schedule_draft_tokens(Batch& batch, PagePool& pages, int first);
   void attend_to_source(Batch& batch, int first_token) const;
   // The positions of the prompt and of the new tokens but the last.
   int settled() const;
@@ -76,13 +65,13 @@ class Decoding {
   const Input& input_;
   std::unique_ptr<Search> search_;  // null for "score" and "forward"
   Tokens prompt_;                   // with the forced tokens that follow it
-  Track source_;
-  std::vector<Track> tracks_;  // one per hypothesis; one in all while the prompt is fed
+  PageTable source_;
+  std::vector<PageTable> page_tables_;  // one per hypothesis; one in all while the prompt is fed
   int first_query_ = 0, query_count_ = 0;
 
-  Tokens guesses_;
-  bool drafted_ = false;
-  DraftRecord draft_record_;
+  Tokens draft_tokens_;
+  bool used_draft_model_ = false;
+  AcceptanceRate acceptance_rate_;
 
   Tokens targets_;  // what follows each scored position
   int first_scored_ = 0;

@@ -8,10 +8,10 @@
 
 namespace fg {
 
-struct Layout {
+struct BatchFormat {
   enum class Slots { kFlat, kBeams, kBeamsAndAlive };
 
-  static Layout parse(const Json& json, const Options& options);
+  static BatchFormat parse(const Json& json, const Options& options);
 
   std::optional<int32_t> pad_token, bos_token, last_token, prefix_pad_token;
   bool pads_left, restart_positions, relative_length;
@@ -25,8 +25,9 @@ struct Layout {
 class PaddedResults {
  public:
   // offsets[i] is where row i's tokens start in the caller's rows of this width.
-  PaddedResults(const Layout& layout, int64_t width, int hidden_size, std::vector<int64_t> offsets)
-      : layout_(layout), width_(width), hidden_size_(hidden_size), offsets_(std::move(offsets)) {}
+  PaddedResults(const BatchFormat& format, int64_t width, int hidden_size,
+                std::vector<int64_t> offsets)
+      : format_(format), width_(width), hidden_size_(hidden_size), offsets_(std::move(offsets)) {}
 
   void shapes(const Job& job, fg_shape& ids, fg_shape& scores) const;
   void write(const Job& job, int32_t* ids, float* scores) const;
@@ -37,7 +38,7 @@ class PaddedResults {
   int64_t steps(const Job& job) const;
   int slots_per_input(const Options& options) const;
 
-  Layout layout_;
+  BatchFormat format_;
   int64_t width_;
   int hidden_size_;
   std::vector<int64_t> offsets_;

@@ -1,4 +1,4 @@
-#include "engine/decoding.h"
+#include "engine/sequence_group.h"
 
 #include <algorithm>
 
@@ -6,8 +6,8 @@
 
 namespace fg {
 
-Decoding::Decoding(const Model& model, const Options& options, const Input& input)
-    : model_(model), options_(options), input_(input), prompt_(input.prompt), tracks_(1) {
+SequenceGroup::SequenceGroup(const Model& model, const Options& options, const Input& input)
+    : model_(model), options_(options), input_(input), prompt_(input.prompt), page_tables_(1) {
   if (options.generates()) {
     search_ = Search::start({options, input.prompt, input.prefix, input.max_new_tokens,
                              input.min_new_tokens, input.seed});
@@ -28,21 +28,21 @@ Decoding::Decoding(const Model& model, const Options& options, const Input& inpu
   if (forward) values_.resize(results * model.vocabulary());
 }
 
-void Decoding::reserve_source(PageSource& pages, std::vector<Slot>& slots) {
+void SequenceGroup::reserve_source(PagePool& pages, std::vector<Slot>& slots) {
   for (int i = 0; i < input_.source_length; ++i) slots.push_back(source_.append(pages));
 }
 
-void Decoding::schedule(Batch& batch, PageSource& pages, int& prompt_budget) {
+void SequenceGroup::schedule(Batch& batch, PagePool& pages, int& prompt_budget) {
   const int first_token = batch.size();
   first_query_ = int(batch.queries.size());
-  const int left = int(prompt_.size()) - fed();
-  if (!guesses_.empty() || drafted_) {
-    schedule_guesses(batch, pages, 0);
+  const int left = int(prompt_.size()) - computed();
+  if (!draft_tokens_.empty() || used_draft_model_) {
+    schedule_draft_tokens(batch, pages, 0);
   } else if (left <= 0) {
     schedule_hypotheses(batch, pages);
   } else if (prompt_budget > 0) {
     // Tokens that see each other cannot be split over steps.
-    const int count = std::max(std::min(left, prompt_budget), input_.bidirectional - fed());
+    const int count = std::max(std::min(left, prompt_budget), input_.bidirectional - computed());
     prompt_budget -= count;
     schedule_prompt(batch, pages, count);
   }
@@ -51,46 +51,47 @@ void Decoding::schedule(Batch& batch, PageSource& pages, int& prompt_budget) {
   attend_to_source(batch, first_token);
 }
 
-void Decoding::attend_to_source(Batch& batch, int first_token) const {
+void SequenceGroup::attend_to_source(Batch& batch, int first_token) const {
   if (source_.length() == 0 || batch.size() == first_token) return;
   batch.cross.open_group(source_.length());
-  const AttentionRow row{batch.cross.add_runs(source_), source_.length(), 0};
+  const AttentionRow row{batch.cross.add_spans(source_), source_.length(), 0};
   for (int i = first_token; i < batch.size(); ++i) batch.cross.add_row(row);
 }
 
-void Decoding::schedule_prompt(Batch& batch, PageSource& pages, int count) {
-  for (int position = fed(), end = position + count; position < end; ++position) {
-    batch.add(input_.at(position, prompt_[position]), tracks_[0].append(pages));
+void SequenceGroup::schedule_prompt(Batch& batch, PagePool& pages, int count) {
+  for (int position = computed(), end = position + count; position < end; ++position) {
+    batch.add(input_.at(position, prompt_[position]), page_tables_[0].append(pages));
     if (!search_ && position >= first_scored_) ask_about_target(batch, position, batch.size() - 1);
   }
-  batch.self.add_sequence(tracks_[0], count, input_.bidirectional);
-  if (!search_ || fed() < int(prompt_.size())) return;
+  batch.self.add_sequence(page_tables_[0], count, input_.bidirectional);
+  if (!search_ || computed() < int(prompt_.size())) return;
   const int rows = int(search_->rows().size());
   for (int row = 0; row < rows; ++row) ask_search(batch, row, batch.size() - 1);
-  tracks_ = Track::reorder(std::move(tracks_), std::vector<int>(rows, 0));
+  page_tables_ = PageTable::reorder(std::move(page_tables_), std::vector<int>(rows, 0));
 }
 
-void Decoding::schedule_hypotheses(Batch& batch, PageSource& pages) {
-  const int position = fed();
+void SequenceGroup::schedule_hypotheses(Batch& batch, PagePool& pages) {
+  const int position = computed();
   int shared = position;
-  for (const Track& track : tracks_) shared = std::min(shared, track.shared_length(tracks_[0]));
+  for (const PageTable& table : page_tables_)
+    shared = std::min(shared, table.shared_length(page_tables_[0]));
   batch.self.open_group(shared);
-  for (int row = 0; row < int(tracks_.size()); ++row) {
+  for (int row = 0; row < int(page_tables_.size()); ++row) {
     const int32_t token = search_->rows()[row].tokens->back();
-    batch.add(input_.at(position, token), tracks_[row].append(pages));
-    batch.self.add_row({batch.self.add_runs(tracks_[row]), position + 1, position});
+    batch.add(input_.at(position, token), page_tables_[row].append(pages));
+    batch.self.add_row({batch.self.add_spans(page_tables_[row]), position + 1, position});
     ask_search(batch, row, batch.size() - 1);
   }
 }
 
-void Decoding::ask_search(Batch& batch, int row, int token_index) const {
+void SequenceGroup::ask_search(Batch& batch, int row, int token_index) const {
   Query& query = batch.ask(token_index);
   query.masked = model_.head.masked;
   search_->ask(row, query);
 }
 
 // A second question about each row, without the search's edits.
-void Decoding::ask_for_top_log_probs(Batch& batch) const {
+void SequenceGroup::ask_for_top_log_probs(Batch& batch) const {
   for (int i = first_query_, end = int(batch.asked.size()); i < end; ++i) {
     Query& query = batch.ask(batch.asked[i]);
     query.count = std::clamp(*options_.top_log_probs, 1, model_.vocabulary());
@@ -98,7 +99,7 @@ void Decoding::ask_for_top_log_probs(Batch& batch) const {
   }
 }
 
-void Decoding::ask_about_target(Batch& batch, int position, int token_index) {
+void SequenceGroup::ask_about_target(Batch& batch, int position, int token_index) {
   const size_t index = position - first_scored_;
   if (options_.task == Task::kForward) {
     Query& query = batch.ask(token_index);
@@ -113,63 +114,63 @@ void Decoding::ask_about_target(Batch& batch, int position, int token_index) {
   }
 }
 
-int Decoding::next_rows() const {
-  return std::max(int(prompt_.size()) - fed(), int(tracks_.size()));
+int SequenceGroup::next_rows() const {
+  return std::max(int(prompt_.size()) - computed(), int(page_tables_.size()));
 }
 
-int Decoding::room_for_guesses() const {
-  return search_ && fed() >= int(prompt_.size()) ? search_->lookahead() : 0;
+int SequenceGroup::max_draft_tokens() const {
+  return search_ && computed() >= int(prompt_.size()) ? search_->lookahead() : 0;
 }
 
-int Decoding::settled() const {
+int SequenceGroup::settled() const {
   return int(input_.prompt.size() + search_->rows()[0].tokens->size()) - 1;
 }
 
-Repeat Decoding::find_repeat(int most) const {
+NgramMatch SequenceGroup::find_ngram_match(int most) const {
   const Tokens& generated = *search_->rows()[0].tokens;
   Tokens text = input_.prompt;
   text.insert(text.end(), generated.begin(), generated.end());
-  Repeat best;
-  fg::find_repeat(text, text, most, best);
+  NgramMatch best;
+  fg::find_ngram_match(text, text, most, best);
   if (model_.encoder && model_.encoder->vocabulary <= model_.vocabulary()) {
-    fg::find_repeat(text, input_.source, most, best);
+    fg::find_ngram_match(text, input_.source, most, best);
   }
   return best;
 }
 
-void Decoding::schedule_guesses(Batch& batch, PageSource& pages, int first) {
-  Track& track = tracks_[0];
+void SequenceGroup::schedule_draft_tokens(Batch& batch, PagePool& pages, int first) {
+  PageTable& table = page_tables_[0];
   Tokens tokens = *search_->rows()[0].tokens;
-  track.truncate(settled() + first);
-  for (int i = 0; i <= int(guesses_.size()); ++i) {
-    if (i > 0) tokens.push_back(guesses_[i - 1]);
+  table.truncate(settled() + first);
+  for (int i = 0; i <= int(draft_tokens_.size()); ++i) {
+    if (i > 0) tokens.push_back(draft_tokens_[i - 1]);
     if (i < first) continue;
-    const TokenInput token = input_.at(track.length(), tokens.back());
-    batch.add(token, track.append(pages));
+    const TokenInput token = input_.at(table.length(), tokens.back());
+    batch.add(token, table.append(pages));
     Query& query = batch.ask(batch.size() - 1);
     query.masked = model_.head.masked;
     search_->ask_after(tokens, query);
   }
-  batch.self.add_sequence(track, int(guesses_.size()) + 1 - first, 0);
+  batch.self.add_sequence(table, int(draft_tokens_.size()) + 1 - first, 0);
 }
 
-void Decoding::schedule_draft(Batch& batch, PageSource& pages) {
+void SequenceGroup::schedule_draft_step(Batch& batch, PagePool& pages) {
   first_query_ = int(batch.queries.size());
-  schedule_guesses(batch, pages, int(guesses_.size()));
+  schedule_draft_tokens(batch, pages, int(draft_tokens_.size()));
   batch.queries.back().want_log_probs = false;
   attend_to_source(batch, batch.size() - 1);
-  drafted_ = true;
+  used_draft_model_ = true;
 }
 
-bool Decoding::absorb_draft(const Batch& batch) {
+bool SequenceGroup::finish_draft_step(const Batch& batch) {
   const std::vector<Candidate>& choices = batch.queries[first_query_].candidates;
   // The check finds an end token without feeding it.
   if (choices.empty() || options_.is_end(choices[0].token)) return false;
-  guesses_.push_back(choices[0].token);
+  draft_tokens_.push_back(choices[0].token);
   return true;
 }
 
-void Decoding::take_answer(const Query* answers, int count) {
+void SequenceGroup::take_answer(const Query* answers, int count) {
   for (const Query* answer = answers; answer != answers + count; ++answer) {
     if (answer->not_finite) {
       refuse("the model's logits are NaN or infinite; check its weights and its inputs");
@@ -179,30 +180,31 @@ void Decoding::take_answer(const Query* answers, int count) {
   if (search_) search_->advance(answers);
 }
 
-bool Decoding::absorb(const Batch& batch) {
+bool SequenceGroup::finish_step(const Batch& batch) {
   if (query_count_ == 0) return false;
   const Query* answers = batch.queries.data() + first_query_;
-  const int guesses = int(guesses_.size());
-  take_answer(answers, query_count_ - guesses);
+  const int draft_tokens = int(draft_tokens_.size());
+  take_answer(answers, query_count_ - draft_tokens);
   if (!search_) return true;
   // An answer that follows a guess counts only if the guess was what the search then chose.
   int right = 0;
-  while (right < guesses && !search_->done() &&
-         search_->rows()[0].tokens->back() == guesses_[right]) {
+  while (right < draft_tokens && !search_->done() &&
+         search_->rows()[0].tokens->back() == draft_tokens_[right]) {
     take_answer(answers + ++right, 1);
   }
-  draft_record_.add(drafted_ ? right : 0, drafted_ ? std::min(right + 1, guesses) : 0);
-  guesses_.clear();
-  drafted_ = false;
+  acceptance_rate_.add(used_draft_model_ ? right : 0,
+                       used_draft_model_ ? std::min(right + 1, draft_tokens) : 0);
+  draft_tokens_.clear();
+  used_draft_model_ = false;
   if (search_->done()) return true;
-  if (guesses > 0) tracks_[0].truncate(settled());
+  if (draft_tokens > 0) page_tables_[0].truncate(settled());
   std::vector<int> parents;
   for (const Search::Row& row : search_->rows()) parents.push_back(row.parent);
-  tracks_ = Track::reorder(std::move(tracks_), parents);
+  page_tables_ = PageTable::reorder(std::move(page_tables_), parents);
   return true;
 }
 
-void Decoding::report(Results& results, std::vector<float>& values) {
+void SequenceGroup::report(Results& results, std::vector<float>& values) {
   if (search_) {
     search_->report(results);
   } else if (done()) {

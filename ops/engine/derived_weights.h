@@ -6,7 +6,7 @@
 #include <atomic>
 #include <optional>
 
-#include "common/pace.h"
+#include "common/once_per_second.h"
 #include "engine/model.h"
 
 namespace fg {
@@ -16,9 +16,9 @@ struct Draft {
   double cost;  // of its step, as a share of a real one
 };
 
-class Derived {
+class DerivedWeights {
  public:
-  Derived(const Model& model, Backend& backend);
+  DerivedWeights(const Model& model, Backend& backend);
 
   // Null where the head is small or narrow already, or memory is short.
   const Screen* screen();
@@ -40,7 +40,7 @@ class Derived {
   const Model& model_;
   Backend& backend_;
   std::optional<Precision> automatic_draft_;
-  Pace screen_tries_, draft_tries_;
+  OncePerSecond screen_tries_, draft_tries_;
   bool wants_screen_;
   Buffer screen_memory_;
   std::optional<Screen> screen_;

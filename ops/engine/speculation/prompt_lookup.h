@@ -7,14 +7,14 @@
 
 namespace fg {
 
-struct Repeat {
+struct NgramMatch {
   int matched = 0;
   std::vector<int32_t> following;
 };
 
 // Improves `best` with the latest of the longest places in `haystack` that end as `text` does.
-inline void find_repeat(const std::vector<int32_t>& text, const std::vector<int32_t>& haystack,
-                        int most, Repeat& best) {
+inline void find_ngram_match(const std::vector<int32_t>& text, const std::vector<int32_t>& haystack,
+                             int most, NgramMatch& best) {
   constexpr int kShortest = 2, kLongest = 32;
   const int size = int(text.size());
   for (int next = int(haystack.size()) - 1; next > 0 && best.matched < kLongest; --next) {

@@ -5,27 +5,27 @@
 #include <optional>
 #include <vector>
 
-#include "engine/decoding.h"
-#include "engine/derived.h"
+#include "engine/derived_weights.h"
+#include "engine/sequence_group.h"
 #include "engine/transformer.h"
 
 namespace fg {
 
-class Guesser {
+class Speculator {
  public:
-  Guesser(Backend& backend, Derived& derived) : backend_(backend), derived_(derived) {}
+  Speculator(Backend& backend, DerivedWeights& derived) : backend_(backend), derived_(derived) {}
 
   // Leaves guesses with those of the step's requests for which they are likely to pay.
-  void guess(const std::vector<Decoding*>& riders, PageSource& pages);
+  void propose(const std::vector<SequenceGroup*>& running, PagePool& pages);
 
  private:
   // How many guesses to make with a draft, or 0 after copying some or deciding against any.
-  int plan(Decoding& rider, int most, const Draft*& draft);
+  int plan(SequenceGroup& group, int most, const Draft*& draft);
 
   Backend& backend_;
-  Derived& derived_;
-  const Draft* drafting_with_ = nullptr;
-  std::optional<Transformer> drafter_;
+  DerivedWeights& derived_;
+  const Draft* current_draft_ = nullptr;
+  std::optional<Transformer> draft_transformer_;
 };
 
 }  // namespace fg

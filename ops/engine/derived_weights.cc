@@ -1,4 +1,4 @@
-#include "engine/derived.h"
+#include "engine/derived_weights.h"
 
 namespace fg {
 namespace {
@@ -28,7 +28,8 @@ int64_t step_bytes(const Model& model) {
 
 }  // namespace
 
-Derived::Derived(const Model& model, Backend& backend) : model_(model), backend_(backend) {
+DerivedWeights::DerivedWeights(const Model& model, Backend& backend)
+    : model_(model), backend_(backend) {
   const bool narrows = model.decoder && model.narrows && !is_integer(model.precision);
   wants_screen_ = narrows && model.vocabulary() >= kMinScreenedVocabulary;
   if (narrows && step_bytes(model) >= kMinDraftedBytes) {
@@ -36,7 +37,7 @@ Derived::Derived(const Model& model, Backend& backend) : model_(model), backend_
   }
 }
 
-Buffer Derived::allocate(int64_t bytes, int64_t room) {
+Buffer DerivedWeights::allocate(int64_t bytes, int64_t room) {
   try {
     if (backend_.free_bytes() > room) return backend_.allocate(bytes);
   } catch (const std::bad_alloc&) {
@@ -44,7 +45,7 @@ Buffer Derived::allocate(int64_t bytes, int64_t room) {
   return {};
 }
 
-const Screen* Derived::screen() {
+const Screen* DerivedWeights::screen() {
   if (wants_screen_ && screen_tries_.due()) {
     const Matrix& head = model_.head.output.matrix;
     const MatrixLayout layout(Precision::kInt8, head.layout.inputs, head.layout.outputs, true);
@@ -60,7 +61,7 @@ const Screen* Derived::screen() {
   return screen_ ? &*screen_ : nullptr;
 }
 
-std::optional<Draft> Derived::make_draft(Precision precision) {
+std::optional<Draft> DerivedWeights::make_draft(Precision precision) {
   Model draft = model_;
   draft.precision = precision;
   if (const Screen* head = screen()) draft.head.output.matrix = head->matrix;
@@ -83,7 +84,7 @@ std::optional<Draft> Derived::make_draft(Precision precision) {
   return Draft{std::move(draft), cost};
 }
 
-const Draft* Derived::draft(Precision precision) {
+const Draft* DerivedWeights::draft(Precision precision) {
   std::optional<Draft>& kept = drafts_[int(precision)];
   if (!kept && (draft_tries_.due() || !draft_lacks_memory_)) {
     kept = make_draft(precision);

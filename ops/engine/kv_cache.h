@@ -1,0 +1,60 @@
+// The keys and values of sequences, in counted pages that are written once and never copied.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <vector>
+
+#include "backend/backend.h"
+
+namespace fg {
+
+using Page = std::shared_ptr<const Buffer>;
+
+class PagePool {
+ public:
+  PagePool(Backend& backend, CacheShape shape) : backend_(backend), shape_(shape) {}
+
+  Page take();
+  int64_t page_bytes() const { return shape_.page_floats() * sizeof(float); }
+  int64_t bytes_in_use() const { return pages_in_use_ * page_bytes(); }
+
+ private:
+  Backend& backend_;
+  CacheShape shape_;
+  std::atomic<int64_t> pages_in_use_ = 0;
+};
+
+struct KvCache {
+  PagePool decoder;  // self-attention and cross-attention, for all layers
+  PagePool encoder;  // one layer, because the encoder's layers take turns
+};
+
+// Where one sequence's positions lie. Sequences share what they have in common by sharing spans.
+class PageTable {
+ public:
+  int length() const { return spans_.empty() ? 0 : spans_.back().end; }
+  const std::vector<PageSpan>& spans() const { return spans_; }
+
+  Slot append(PagePool& pool);
+
+  // Forgets the positions from `length` on, which this table itself appended.
+  void truncate(int length);
+
+  // A table that shares the first `length` positions, and will write to pages of its own.
+  PageTable fork(int length) const;
+
+  // How many leading positions lie in the same pages.
+  int shared_length(const PageTable& other) const;
+
+  // Row i of the result continues tables[parents[i]]. All tables have the same length.
+  static std::vector<PageTable> reorder(std::vector<PageTable> tables,
+                                        const std::vector<int>& parents);
+
+ private:
+  std::vector<PageSpan> spans_;
+  std::vector<Page> pages_;  // one per span, which keeps it alive
+  Page open_page_;           // only this table writes to its lanes from length() on
+};
+
+}  // namespace fg

@@ -1,0 +1,62 @@
+#include "engine/model_runner.h"
+
+#include <utility>
+
+#include "common/error.h"
+#include "engine/encoder_pass.h"
+
+namespace fg {
+
+ModelRunner::ModelRunner(const Model& model, Backend& backend, KvCache& cache,
+                         PrefixCache& prefixes)
+    : model_(model),
+      cache_(cache),
+      prefixes_(prefixes),
+      derived_(model, backend),
+      transformer_(model, backend, &derived_),
+      speculator_(backend, derived_) {}
+
+void ModelRunner::start(RunningList& running) {
+  std::vector<RunningRequest*> to_encode;
+  for (RunningRequest& one : running) {
+    if (std::exchange(one.started, true)) continue;
+    const Options& options = one.options();
+    if (options.task != Task::kEncode) {
+      one.sequences = std::make_unique<SequenceGroup>(model_, options, one.request->input);
+      if (const PageTable* cached = prefixes_.find(options.static_prompt)) {
+        one.sequences->start_from(*cached);
+      }
+      if (one.sequences->done()) continue;
+    }
+    if (model_.encoder) to_encode.push_back(&one);
+  }
+  tokens_computed_ += run_encoder(model_, transformer_, cache_, to_encode);
+}
+
+void ModelRunner::decode(RunningList& running, int prompt_budget) {
+  std::vector<RunningRequest*> decoding;
+  std::vector<SequenceGroup*> groups;
+  for (RunningRequest& one : running) {
+    if (!one.sequences || one.sequences->done()) continue;
+    decoding.push_back(&one);
+    groups.push_back(one.sequences.get());
+  }
+  if (decoding.empty()) return;
+  speculator_.propose(groups, cache_.decoder);
+  Batch batch;
+  for (SequenceGroup* group : groups) group->schedule(batch, cache_.decoder, prompt_budget);
+  ++passes_;
+  transformer_.embed(*model_.decoder, batch);
+  transformer_.decode(batch);
+  tokens_computed_ += batch.size();
+  for (RunningRequest* one : decoding) {
+    try {
+      prefixes_.add(one->options().static_prompt, one->sequences->page_table());
+      one->advanced = one->sequences->finish_step(batch);
+    } catch (const Error&) {
+      one->error = std::current_exception();
+    }
+  }
+}
+
+}  // namespace fg

@@ -1,0 +1,89 @@
+#include "engine/speculation/speculator.h"
+
+#include <algorithm>
+
+namespace fg {
+namespace {
+
+// A pass of about this many rows takes as long to compute as its weights take to arrive.
+constexpr int kCheckedRows = 8;
+// What one more row adds to a pass, as a share of a pass of one row.
+constexpr double kRowCost = 0.05;
+
+struct Plan {
+  int draft_tokens = 0;
+  double speed = 1;  // tokens per time of a plain step
+};
+
+// Each guess is right with this chance if those before it were, and costs this share of a step.
+Plan best_plan(double chance, double cost, int most) {
+  Plan best;
+  double all_right = 1, tokens = 1;
+  for (int draft_tokens = 1; draft_tokens <= most; ++draft_tokens) {
+    tokens += all_right *= chance;
+    const double speed = tokens / (1 + draft_tokens * (cost + kRowCost));
+    if (speed > best.speed) best = {draft_tokens, speed};
+  }
+  return best;
+}
+
+}  // namespace
+
+int Speculator::plan(SequenceGroup& group, int most, const Draft*& draft) {
+  const Options& options = group.options();
+  most = std::min(most, group.max_draft_tokens());
+  if (most == 0 || !options.speculates) return 0;
+
+  const NgramMatch repeat = group.find_ngram_match(most);
+  // The longer the text has been repeating itself, the likelier it goes on.
+  const double chance =
+      repeat.matched / (repeat.matched + (options.task == Task::kSample ? 6. : 2.));
+  const Plan copying = best_plan(chance, 0, int(repeat.following.size()));
+
+  const std::optional<Precision> precision =
+      options.draft ? options.draft : derived_.automatic_draft();
+  const Draft* own = precision ? derived_.draft(*precision) : nullptr;
+  Plan drafting;
+  if (own && (!draft || draft == own)) {
+    drafting = best_plan(group.acceptance_rate().estimate(), own->cost, most);
+    if (options.draft)
+      drafting.draft_tokens = std::max(drafting.draft_tokens, 1);  // it was asked for
+  }
+  if (drafting.draft_tokens > 0 && drafting.speed >= copying.speed) {
+    draft = own;
+    return drafting.draft_tokens;
+  }
+  group.set_draft_tokens(
+      {repeat.following.begin(), repeat.following.begin() + copying.draft_tokens});
+  return 0;
+}
+
+void Speculator::propose(const std::vector<SequenceGroup*>& running, PagePool& pages) {
+  int64_t rows = 0;
+  for (const SequenceGroup* group : running) rows += group->next_rows();
+  if (2 * rows > kCheckedRows) return;
+
+  const Draft* draft = nullptr;
+  std::vector<std::pair<SequenceGroup*, int>> wanted;
+  for (SequenceGroup* group : running) {
+    if (const int count = plan(*group, int(kCheckedRows / rows) - 1, draft))
+      wanted.emplace_back(group, count);
+  }
+  if (draft && draft != current_draft_)
+    draft_transformer_.emplace((current_draft_ = draft)->model, backend_, nullptr);
+
+  // The draft reads the real cache, and its own keys and values are overwritten by the check.
+  while (!wanted.empty()) {
+    Batch batch;
+    for (const auto& [group, count] : wanted) group->schedule_draft_step(batch, pages);
+    draft_transformer_->embed(*draft->model.decoder, batch);
+    draft_transformer_->decode(batch);
+    size_t kept = 0;
+    for (const auto& [group, count] : wanted) {
+      if (group->finish_draft_step(batch) && count > 1) wanted[kept++] = {group, count - 1};
+    }
+    wanted.resize(kept);
+  }
+}
+
+}  // namespace fg
