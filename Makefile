@@ -71,6 +71,7 @@ lint: .venv/.ready cmake-warnings
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
+	.venv/bin/lint-imports --no-cache
 	.venv/bin/clang-format --dry-run --Werror $(CPP_FILES)
 
 format: .venv/.ready

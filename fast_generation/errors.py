@@ -35,6 +35,26 @@ class InputName:
         return f"{self.lead}{self.noun} {self.index}"
 
 
+class EntryName(InputName):
+    """One input's entry in an option's list, as in "seed[3]". `noun` is the option."""
+
+    def __str__(self) -> str:
+        return f"{self.noun}[{self.index}]"
+
+
+def the_only_one(name: InputName) -> str:
+    """Names the input of a call that has no other."""
+    return f"{name.lead}the {name.noun}"
+
+
+Subject = str | InputName | tuple[Any, ...]
+"""What a message is about: an option's name, an input, or the parts of a longer phrase."""
+
+
+def mention(subject: Subject) -> Any:
+    return OptionName(subject) if isinstance(subject, str) else subject
+
+
 class InvalidArgumentError(Exception):
     """`option` is the argument at fault as the caller spelled it, and `index` is the input at
     fault, from 0. Either may be None. `code` names the kind of fault; docs/reference/errors.md
@@ -49,8 +69,9 @@ class InvalidArgumentError(Exception):
         self.parts = [p for part in parts for p in (part if isinstance(part, tuple) else [part])]
         super().__init__("".join(map(str, self.parts)))
         options = (part.name for part in self.parts if isinstance(part, OptionName))
+        entries = (part.noun for part in self.parts if isinstance(part, EntryName))
         indices = (part.index for part in self.parts if isinstance(part, InputName))
-        self.option = option or next(options, None)
+        self.option = option or next(options, None) or next(entries, None)
         self.index = next(indices, None) if index is None else index
         self.code = code or self.code
 
@@ -75,7 +96,9 @@ def restated(spellings: Mapping[str, str] = {}, first_index: int = 0) -> Iterato
     def restate(part: Any) -> Any:
         if isinstance(part, OptionName) and part.name in spellings:
             return OptionName(spellings[part.name])
-        return replace(part, index=first_index + part.index) if type(part) is InputName else part
+        return (
+            replace(part, index=first_index + part.index) if isinstance(part, InputName) else part
+        )
 
     try:
         yield

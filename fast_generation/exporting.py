@@ -2,36 +2,24 @@
 
 from __future__ import annotations
 
-import importlib.metadata
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import paddle
-
 from fast_generation.common import kinds
 from fast_generation.engine import Engine
-from fast_generation.engine.binding import check_draft, thread_count
-from fast_generation.engine.packing import check_precision
-from fast_generation.exports.defaults import defaults_to_json
-from fast_generation.exports.manifest import WEIGHTS, write_manifest
-from fast_generation.exports.pdiparams import write_tensors
+from fast_generation.errors import InvalidTypeError, InvalidValueError, OptionName, restated
 from fast_generation.exports.reading import read_export
 from fast_generation.exports.replacing import check_destination, replacing
-from fast_generation.loading import FLOAT32_UNLESS_EXPORTED
-from fast_generation.options.resolve import NAMES, named_as, spellings
-from fast_generation.runtime.tokenizer_sources import save_tokenizer
-from fast_generation.wrappers.export_graph import save_graph
-from fast_generation.wrappers.export_plan import (
-    Plan,
-    is_wrapper,
-    plan_source,
-    plan_wrapper,
-    weights_of,
-)
-
-_NEED_TEXT = ("stop", "title", "position_style", "callback")  # or Python; a graph has neither
+from fast_generation.exports.writing import write_export
+from fast_generation.loading import UNSET, check_arguments, open_source
+from fast_generation.options.defaults import check_defaults
+from fast_generation.options.definition import NAMES
+from fast_generation.runtime.prepared_call import PreparedCall
+from fast_generation.runtime.prompt_encoder import refuse_truncation_of_ids
+from fast_generation.wrappers import export_graph, export_plan
 
 
 def export_model(
@@ -55,21 +43,25 @@ def export_model(
     destination = check_destination(folder)
     inputs = kinds.TEXTS.check("inputs", inputs)
     _refuse_unfit(options)
-    if is_wrapper(source):
-        plan = plan_wrapper(source, tokenizer, inputs, options)
-        _refuse_rebuilding(plan, precision, threads, draft)
+    if _is_wrapper(source):
+        contents, graph = export_plan.plan_wrapper(source, tokenizer, inputs, options)
+        export_plan.refuse_rebuilding(source, precision, threads, draft)
+        requested = graph.options
     else:
-        precision = FLOAT32_UNLESS_EXPORTED if precision is None else precision
-        check_precision(precision)
-        check_draft(draft, precision)
-        thread_count(threads)  # all refused before a download, not after it
-        fused_with = {"threads": threads, "draft": draft}
-        plan = plan_source(source, tokenizer, precision, fused_with, inputs, options)
+        precision = UNSET if precision is None else precision
+        check_arguments(precision, threads, draft)
+        check_defaults(options)
+        own = open_source(source, tokenizer, precision)
+        call = PreparedCall(own.encoder, own.defaults, [], options)
+        refuse_truncation_of_ids(call.settings.value("truncate"), own.model.spec)
+        requested = call.options
+        contents = replace(own, defaults=own.defaults.with_options(options, own.encoder.vocabulary))
+        graph = export_plan.plan_source(contents, threads, draft, inputs, options)
     try:
         with replacing(destination) as new:
-            _write(plan, tokenizer, new)
-            with named_as(spellings(options)):
-                _try_out(new, plan.requested)
+            write_export(new, contents, tokenizer, export_graph.save_graph(graph, new))
+            with restated({NAMES[word].name: word for word in options if word in NAMES}):
+                _try_out(new, requested)
     except OSError as error:
         raise OSError(
             error.errno, f"cannot write {destination}: {error.strerror or error}"
@@ -77,60 +69,30 @@ def export_model(
     return destination
 
 
+def _is_wrapper(source: object) -> bool:
+    homes = (base.__module__ for base in type(source).__mro__)
+    return any(home.startswith("fast_generation.wrappers.") for home in homes)
+
+
 def _refuse_unfit(options: Mapping[str, Any]) -> None:
     if "device" in options:
-        raise TypeError(
-            f"device={options['device']!r} does not apply: an export runs on every device, so "
-            "choose one when you load it"
+        raise InvalidTypeError(
+            OptionName("device"),
+            f"={options['device']!r} does not apply: an export runs on every device, so "
+            "choose one when you load it",
+            code="not_applicable",
         )
     for keyword, value in options.items():
-        if keyword in NAMES and NAMES[keyword].name in _NEED_TEXT and value is not None:
-            raise ValueError(
-                f"{keyword}={kinds.show(value)} cannot be honoured by a graph, which maps ids to "
-                "ids; leave it out, and pass it to each call of load(folder).generate"
+        if keyword in NAMES and not NAMES[keyword].suits_ids(value):
+            raise InvalidValueError(
+                OptionName(keyword),
+                f"={kinds.show(value)} cannot be honoured by a graph, which maps ids to "
+                "ids; leave it out, and pass it to each call of load(folder).generate",
+                code="not_applicable",
             )
-
-
-def _refuse_rebuilding(plan: Plan, precision: object, threads: object, draft: object) -> None:
-    for name, value, asks_for_nothing in (
-        ("precision", precision, (None, plan.fused.precision)),
-        ("threads", threads, (None,)),
-        ("draft", draft, ("auto", plan.fused.draft)),
-    ):
-        if value not in asks_for_nothing:
-            raise ValueError(
-                f"{name} is {value!r}, but source is a layer that was built with its own; "
-                f"pass {name} to the layer's constructor"
-            )
-
-
-def _write(plan: Plan, tokenizer_source: Any, folder: Path) -> None:
-    if plan.tokenizer is not None:
-        save_tokenizer(plan.tokenizer, tokenizer_source, plan.facts, folder)
-    graph_file = save_graph(plan.graph, folder)
-    weights, model = weights_of(plan.fused)
-    with (folder / WEIGHTS).open("wb") as file, paddle.base.dygraph.guard():
-        sizes = write_tensors(file, (weight.numpy() for weight in weights))
-    facts = {"family": plan.facts.family, "token_ids": plan.facts.token_ids}
-    content = {
-        "written_by": {
-            "fast_generation": importlib.metadata.version("fast-generation"),
-            "paddle": paddle.__version__,
-        },
-        "graph": {
-            "file": graph_file,
-            "inputs": list(plan.graph.inputs),
-            "ids_axes": plan.ids_axes,
-            "pad_token_id": plan.graph.layout.get("pad_token_id"),
-        },
-        "tokenizer": plan.tokenizer and plan.tokenizer.files.library,
-        "defaults": defaults_to_json(plan.defaults),
-        "model": facts | model | {"tensor_bytes": sizes},
-    }
-    write_manifest(folder, content)
 
 
 def _try_out(folder: Path, options: Mapping[str, Any]) -> None:
     """Reads the export back, and has the engine check the options that every call will bring."""
     export = read_export(folder)
-    Engine(export.model).submit([export.layout.row("a prompt", [0])], options).close()
+    Engine(export.model).submit([export.encoder.row("a prompt", [0])], options).close()

@@ -1,21 +1,30 @@
-"""Text generation and scoring on a loaded model."""
+"""`Generator`: text generation and scoring on a loaded model."""
 
 from __future__ import annotations
 
+import hashlib
 from collections import abc
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import Unpack
 
 from fast_generation.common import kinds
 from fast_generation.engine import Engine
+from fast_generation.engine.binding import checksum
+from fast_generation.errors import InvalidTypeError, InvalidValueError, OptionName
 from fast_generation.options.defaults import Defaults
+from fast_generation.options.definition import Options
+from fast_generation.options.resolve import Resolved
 from fast_generation.results import Result, Scored
-from fast_generation.runtime import submission as running
-from fast_generation.runtime.prepared_call import PreparedCall
-from fast_generation.runtime.prompt_encoder import PromptEncoder, as_list, is_conversation
+from fast_generation.runtime.prepared_call import PreparedCall, check_fit
+from fast_generation.runtime.prompt_encoder import PromptEncoder, as_list
 from fast_generation.runtime.scoring import ScoringCall
+from fast_generation.runtime.submission import Submission
+from fast_generation.runtime.tokenizer_sources import tokenizer_contents
+
+__all__ = ["Generator", "Resolved", "Submission"]
 
 Messages = abc.Sequence[abc.Mapping[str, Any]]
 Prompt = str | abc.Sequence[int] | Messages
@@ -25,52 +34,131 @@ Prompts = str | abc.Iterable[Prompt]
 class Generator:
     """A model that is ready to run; `load` makes one. Any number of threads may share it."""
 
-    def __init__(self, engine: Engine, layout: PromptEncoder, defaults: Defaults) -> None:
-        self._engine, self._layout, self._defaults = engine, layout, defaults
+    def __init__(self, engine: Engine, encoder: PromptEncoder, defaults: Defaults) -> None:
+        self._engine, self._encoder = engine, encoder
+        self.model = engine.model
+        """The packed weights, and in `spec` the model's kind and sizes."""
+        self.tokenizer = encoder.tokenizer
+        self.defaults = defaults
+        """The layers below a call. `defaults.settings` has each option's `value` and `layer`."""
 
     @property
     def info(self) -> dict[str, Any]:
         """`device`, `isa` (instruction set), `precision`, `threads`, `draft`, `weight_bytes`."""
-        state, model, draft = self._engine.info(), self._engine.model, self._engine.draft
+        state, draft = self._engine.info(), self._engine.draft
         draft = state["automatic_draft"] if draft == "auto" else draft
         return {
             "device": state["device"],
             "isa": state["isa"],
-            "precision": model.precision,
+            "precision": self.model.precision,
             "threads": state["threads"],
             "draft": None if state["draft_lacks_memory"] else draft,
-            "weight_bytes": model.weight_bytes,
+            "weight_bytes": self.model.weight_bytes,
         }
 
-    def generate(self, inputs: Prompts, **options: Any) -> list[Result]:
+    @property
+    def stats(self) -> dict[str, int]:
+        """The engine's `cache_bytes` in use, and its `passes` and `tokens_computed` so far."""
+        state = self._engine.info()
+        return {name: state[name] for name in ("cache_bytes", "passes", "tokens_computed")}
+
+    def fingerprint(self) -> dict[str, str]:
+        """A hash of the contents of each part of the model that decides its results."""
+        weights = checksum([(buffer.ctypes.data, buffer.nbytes) for buffer in self.model.buffers])
+        contents = {
+            "the model's weights or config": f"{weights} {self.model.spec_json()}".encode(),
+            "the generation settings": repr(self.defaults).encode(),
+            "the tokenizer's files": tokenizer_contents(self.tokenizer) if self.tokenizer else b"",
+        }
+        return {name: hashlib.sha256(data).hexdigest() for name, data in contents.items()}
+
+    def generate(self, inputs: Prompts, **options: Unpack[Options]) -> list[Result]:
         """A result per input, in order.
 
         An input is a string, an unpadded list of ids or a list of chat messages. Options have the
         names of `GenerationConfig`, and default to the checkpoint's own settings.
         """
-        return list(running.results(self._engine, self._request(inputs, options)))
+        return list(
+            Submission(self._engine, self._prepare(inputs, options), keep_rows=False).results()
+        )
 
-    def stream(self, input: Prompt, **options: Any) -> abc.Generator[str, None, Result]:
+    def stream(self, input: Prompt, **options: Unpack[Options]) -> abc.Generator[str, None, Result]:
         """Pieces that join to `generate`'s text. Closing the iterator cancels the rest.
 
         Beam search knows its text only at the end, and gives it in one piece.
         """
-        return running.pieces(self._engine, self._request([input], options))
+        submission = self._submit_stream(input, options)
 
-    def chat(self, messages: Messages, **options: Any) -> Result:
+        def pieces() -> abc.Generator[str, None, Result]:
+            with submission:
+                for event in submission:
+                    yield from event.pieces
+            return next(submission.results())
+
+        return pieces()
+
+    def chat(self, messages: Messages, **options: Unpack[Options]) -> Result:
         """The assistant's reply to messages such as `{"role": "user", "content": "Hello"}`."""
-        if not is_conversation(messages):
-            raise TypeError(
-                f"messages is {kinds.show(messages)}; "
-                "it must be like [{'role': 'user', 'content': 'Hello'}]"
-            )
+        if not kinds.is_conversation(messages):
+            example = "[{'role': 'user', 'content': 'Hello'}]"
+            message = f" is {kinds.show(messages)}; it must be like {example}"
+            raise InvalidTypeError(OptionName("messages"), message)
         return self.generate([messages], **options)[0]
+
+    def submit(
+        self,
+        inputs: Prompts,
+        *,
+        top_logprobs: int | None = None,
+        window: int | None = None,
+        **options: Unpack[Options],
+    ) -> Submission:
+        """Checks and queues the inputs of a `generate` call, and returns a handle at once.
+
+        With `top_logprobs`, events give each token's log-probability, and those of that many
+        likeliest tokens. `window` is the most inputs that the engine holds at a time.
+        """
+        call = self._prepare(inputs, options)
+        if top_logprobs is not None:
+            call.options["top_log_probs"] = kinds.INTEGER.check("top_logprobs", top_logprobs)
+            call.spellings["top_log_probs"] = "top_logprobs"
+        return Submission(
+            self._engine, call, None if window is None else kinds.COUNT.check("window", window)
+        )
+
+    def with_defaults(self, /, **options: Unpack[Options]) -> Generator:
+        """A view on the same engine, whose calls start from these options."""
+        defaults = self.defaults.with_options(options, self._encoder.vocabulary)
+        self.submit([], **options).cancel()  # the engine checks the ranges
+        return Generator(self._engine, self._encoder, defaults)
+
+    def resolve(self, /, **options: Unpack[Options]) -> Resolved:
+        """What a call with these options would use: its `search`, and its `settings`."""
+        resolved = self.defaults.merge(options).resolve(self._encoder.vocabulary)
+        check_fit(resolved, self._encoder)
+        return resolved
+
+    def tokenize(self, text: str | Messages) -> list[int]:
+        """The ids that `generate` uses for this text or chat, however many there are."""
+        return self._encoder.tokenize(text, self.defaults.settings)
+
+    def detokenize(self, ids: abc.Sequence[int]) -> str:
+        """The text of these ids, without special tokens."""
+        return self._encoder.detokenize(ids)
 
     def score(
         self, inputs: Prompts, targets: Prompts | None = None, **options: Any
     ) -> list[Scored]:
         """Per input, the log-probabilities of its tokens 2 to n, or of its target's tokens."""
-        return list(self._pass(inputs, targets, options).scores(self._engine))
+        return list(self.iter_scores(inputs, targets, **options))
+
+    def iter_scores(
+        self, inputs: Prompts, targets: Prompts | None = None, **options: Any
+    ) -> abc.Generator[Scored, None, None]:
+        """As `score`, one result at a time. All inputs are checked at once."""
+        return ScoringCall(self._encoder, self.defaults, inputs, targets, options).scores(
+            self._engine
+        )
 
     def forward(
         self,
@@ -80,16 +168,20 @@ class Generator:
         **options: Any,
     ) -> list[NDArray[np.float32]]:
         """Per input, logits [length, vocabulary]: after each token, or for each target token."""
-        return list(self._pass(inputs, targets, options).logits(self._engine, log_probs))
+        call = ScoringCall(self._encoder, self.defaults, inputs, targets, options)
+        return call.logits(self._engine, log_probs)
 
     def __repr__(self) -> str:
         fields = ", ".join(f"{name}={value!r}" for name, value in self.info.items())
         return f"Generator({fields})"
 
-    def _request(self, inputs: Prompts, options: dict[str, Any]) -> PreparedCall:
-        return PreparedCall(self._layout, self._defaults, as_list("inputs", inputs), options)
+    def _prepare(self, inputs: Prompts, options: Options) -> PreparedCall:
+        return PreparedCall(self._encoder, self.defaults, as_list("inputs", inputs), options)
 
-    def _pass(
-        self, inputs: Prompts, targets: Prompts | None, options: dict[str, Any]
-    ) -> ScoringCall:
-        return ScoringCall(self._layout, self._defaults, inputs, targets, options)
+    def _submit_stream(self, input: Prompt, options: Options) -> Submission:
+        call = self._prepare([input], options)
+        self._encoder.need_tokenizer(("the input of stream",), input)
+        if (count := call.resolved.hypotheses) > 1:
+            name = OptionName(call.settings["num_return_sequences"].keyword)
+            raise InvalidValueError(name, f" is {count}; a stream is one text, so it must be 1")
+        return Submission(self._engine, call)

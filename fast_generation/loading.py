@@ -10,26 +10,22 @@ from fast_generation.engine import Engine
 from fast_generation.engine.binding import check_draft, thread_count
 from fast_generation.engine.devices import choose_device
 from fast_generation.engine.packing import check_precision
+from fast_generation.errors import InvalidValueError, blamed_on
 from fast_generation.exports import is_export, read_export
+from fast_generation.exports.reading import Contents
 from fast_generation.generator import Generator
-from fast_generation.options.defaults import Defaults, read_defaults
-from fast_generation.runtime.prompt_encoder import PromptEncoder
+from fast_generation.options.defaults import read_defaults
 from fast_generation.runtime.tokenizer_sources import ModelFacts, checkpoint_tokenizer
-from fast_generation.spec import PackedModel
 
-
-class _Unchosen(str):
-    """A precision that the user did not pass, so that an export's own holds."""
-
-
-FLOAT32_UNLESS_EXPORTED = _Unchosen("float32")
+UNSET: Any = object()
+"""The default of `precision`: float32, or an export's own."""
 
 
 def load(
     source: Any,
     *,
     tokenizer: Any = None,
-    precision: str = FLOAT32_UNLESS_EXPORTED,
+    precision: str = UNSET,
     device: str = "auto",
     threads: int | None = None,
     draft: str | None = "auto",
@@ -38,35 +34,40 @@ def load(
 
     `source` is a Hugging Face Hub name, a Hugging Face or PaddleNLP folder, a PaddleNLP model, or
     an export's folder, which keeps the precision and the default options that it was made with.
+    `precision` is otherwise "float32" by default.
     `tokenizer` is a folder, a hub name, a PaddleNLP tokenizer or the translation Transformer's
     vocabulary, and defaults to the source's own. A model without one works on ids. `threads`
     defaults to every CPU the process may use. `draft` guesses tokens for the real weights to check:
     it changes the speed, never the text.
     """
-    check_precision(precision)
-    check_draft(draft, precision)
+    check_arguments(precision, threads, draft)
     device = choose_device(device, draft)
-    thread_count(threads)  # all refused before a download, not after it
-
-    model, layout, defaults, _ = open_source(source, tokenizer, precision)
-    engine = Engine(model, threads, check_draft(draft, model.precision), device)
-    return Generator(engine, layout, defaults)
+    opened = open_source(source, tokenizer, precision)
+    engine = Engine(opened.model, threads, check_draft(draft, opened.model.precision), device)
+    return Generator(engine, opened.encoder, opened.defaults)
 
 
-def open_source(
-    source: Any, tokenizer: Any, precision: str
-) -> tuple[PackedModel, PromptEncoder, Defaults, ModelFacts]:
+def check_arguments(precision: str, threads: int | None, draft: str | None) -> None:
+    """Refuses what it can before a download, not after it."""
+    check_precision(precision := "float32" if precision is UNSET else precision)
+    check_draft(draft, precision)
+    thread_count(threads)
+
+
+@blamed_on(code="invalid_source")
+def open_source(source: Any, tokenizer: Any, precision: str) -> Contents:
     if is_export(source):
         export = read_export(source, tokenizer)
-        if not isinstance(precision, _Unchosen) and precision != export.model.precision:
-            raise ValueError(
+        if precision not in (UNSET, export.model.precision):
+            raise InvalidValueError(
                 f"precision is {precision!r}, but the export in {export.folder} holds its weights "
-                f"in {export.model.precision}; leave it out, or export the original model again"
+                f"in {export.model.precision}; leave it out, or export the original model again",
+                option="precision",
             )
-        return export.model, export.layout, export.defaults, export.facts
+        return export
     checkpoint = open_checkpoint(source)
     words, facts = checkpoint_tokenizer(tokenizer, checkpoint), ModelFacts.of(checkpoint)
-    model = models.pack(checkpoint, str(precision))
+    model = models.pack(checkpoint, "float32" if precision is UNSET else precision)
     has_encoder = model.spec.encoder is not None
     defaults = read_defaults(checkpoint.library, checkpoint.generation_config, has_encoder)
-    return model, facts.layout(model.spec, words), defaults, facts
+    return Contents(model, facts, facts.encoder(model.spec, words), defaults)

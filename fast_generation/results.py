@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Literal
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
 
 FinishReason = Literal["stop", "length"]
 
@@ -41,6 +44,28 @@ class Scored:
     """Their sum."""
 
 
+@dataclass(slots=True)
+class Event:
+    """What is new in one hypothesis of one input of a `Submission`."""
+
+    index: int
+    hypothesis: int
+    """Samples are numbered in the order of drawing, and beams from the best on."""
+    pieces: list[str]
+    """The new text, as a rule one piece for each token."""
+    ids: list[int] = field(default_factory=list)
+    logprobs: Sequence[tuple[float, list[tuple[int, float]]]] = ()
+    """With `top_logprobs`, for each id: its log-probability, and the likeliest ids with theirs."""
+    finish_reason: FinishReason | None = None
+    score: float | None = None
+    result: Result | None = None
+    """Set on the input's last event."""
+
+    @property
+    def text(self) -> str:
+        return "".join(self.pieces)
+
+
 @dataclass(frozen=True, slots=True)
 class Step:
     """One new token, as `callback` gets it."""
@@ -53,3 +78,16 @@ class Step:
     log_prob: float | None
     """None without `return_scores`."""
     is_last: bool
+
+
+def to_json(result: Any, **fields: Any) -> str:
+    """A result's fields after `fields`. JSON has no infinity, so that becomes null."""
+
+    def finite(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: finite(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [finite(item) for item in value]
+        return None if isinstance(value, float) and not math.isfinite(value) else value
+
+    return json.dumps(finite(fields | asdict(result)), ensure_ascii=False)

@@ -1,19 +1,18 @@
-"""Rows on their way to the model: given their seeds, cut into bounded portions, and sifted."""
+"""Runs rows in bounded portions, and keeps a bad row from spoiling the others."""
 
 from __future__ import annotations
 
 import dataclasses
 import itertools
-import re
 from argparse import Namespace
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from fast_generation.cli.files.lines import Row
 from fast_generation.cli.flags import UsageError
-from fast_generation.cli.tasks import Task
+from fast_generation.cli.tasks import Progress, Task
 from fast_generation.common import kinds
-from fast_generation.runtime.submission import Progress
+from fast_generation.errors import InvalidArgumentError, InvalidValueError, the_only_one
 
 PORTION_ROWS = 4096
 PORTION_CHARACTERS = 8_000_000
@@ -57,7 +56,7 @@ def portions(rows: Iterable[Row]) -> Iterator[list[Row]]:
         yield portion
 
 
-def sifted(rows: Sequence[Row], task: Task, source: str) -> list[Row]:
+def mark_bad_rows(rows: Sequence[Row], task: Task, source: str) -> list[Row]:
     """`rows`, with a fault on each that the model refuses. Raises if the options are at fault."""
     readable = [row for row in rows if not row.fault]
     faults = dict(_refusals(readable, task))
@@ -72,9 +71,9 @@ def _refusals(rows: Sequence[Row], task: Task) -> Iterator[tuple[int | None, str
     """Most portions hold no bad row, and take one check."""
     try:
         task.check(rows)
-    except (ValueError, TypeError) as error:
+    except InvalidArgumentError as error:
         if len(rows) == 1:
-            yield rows[0].line, _fault(error)
+            yield rows[0].line, error.describe(the_only_one)
         else:
             for row in rows:
                 yield from _refusals([row], task)
@@ -87,9 +86,9 @@ def outcomes(rows: Sequence[Row], task: Task, progress: Progress) -> Iterator[tu
         for text in task.run(rows, progress):
             yield rows[done], text
             done += 1
-    except ValueError as error:
+    except InvalidValueError as error:
         if len(rows) == 1:
-            yield dataclasses.replace(rows[0], fault=_fault(error)), ""
+            yield dataclasses.replace(rows[0], fault=error.describe(the_only_one)), ""
             return
         size = max(len(rows) // 64, 1)  # so that each further failure costs less
         for start in range(done, len(rows), size):
@@ -98,8 +97,3 @@ def outcomes(rows: Sequence[Row], task: Task, progress: Progress) -> Iterator[tu
 
 def counted_from(start: int, progress: Progress) -> Progress:
     return lambda done: progress(start + done)
-
-
-def _fault(error: Exception) -> str:
-    """A lone row is "input 0" of its call."""
-    return re.sub(r"\b(input|target) 0\b", r"the \1", str(error))

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import re
 import secrets
 import sys
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from fast_generation.cli.bad_rows import counted_from, outcomes, portions, sifted, with_flags
+from fast_generation.cli.bad_rows import counted_from, mark_bad_rows, outcomes, portions, with_flags
 from fast_generation.cli.bench import compare
 from fast_generation.cli.bench import table as bench_table
 from fast_generation.cli.bench.trial import Workload
@@ -20,9 +19,11 @@ from fast_generation.cli.files.output import Output
 from fast_generation.cli.files.records import Source
 from fast_generation.cli.files.resuming import Resumption
 from fast_generation.cli.flags import UsageError
-from fast_generation.cli.tasks import Generation, Scoring, Task, call_of, json_line
+from fast_generation.cli.tasks import Generation, Scoring, Task, call_of
 from fast_generation.common.terminal import ProgressBar, notice
+from fast_generation.errors import InputName, InvalidArgumentError
 from fast_generation.loading import load
+from fast_generation.results import to_json
 
 _REFUSED, _SOME_ROWS_BAD = 1, 3
 
@@ -45,17 +46,18 @@ def bench(arguments: Namespace) -> int:
     if not rows:
         raise ValueError("there is nothing to measure; leave out --input for the built-in texts")
     rows = list(with_flags(rows, arguments, bench_table.SEED))
-    inputs, options = call_of(rows, bench_table.DEFAULT_OPTIONS | arguments.options, arguments.chat)
+    options, size = bench_table.DEFAULT_OPTIONS | arguments.options, arguments.batch_size
+    batches = {
+        i: call_of(rows[i : i + size], options, arguments.chat) for i in range(0, len(rows), size)
+    }
     loading = dict(arguments.load)
     precisions = loading.pop("precision", None)
-    workload = Workload(
-        arguments.model, loading, inputs, options, arguments.batch_size, arguments.rounds
-    )
+    workload = Workload(arguments.model, loading, batches, arguments.rounds)
     with Output(arguments.output) as output, _located(rows, name):
         for index, report in enumerate(compare(workload, precisions)):
             if index == 0 and not arguments.json:
                 output.write(bench_table.heading(report))
-            output.write(json_line(report) if arguments.json else bench_table.line(report))
+            output.write(to_json(report) + "\n" if arguments.json else bench_table.line(report))
     return 0
 
 
@@ -106,7 +108,7 @@ def _run_file(kind: type[Task], arguments: Namespace) -> int:
         with ProgressBar(source.count) as bar:
             for portion in portions(with_flags(itertools.chain(first, later), arguments, seed)):
                 tally.rows += len(portion)
-                good = tally.good(sifted(portion, task, source.name))
+                good = tally.good(mark_bad_rows(portion, task, source.name))
                 if not (missing := tally.good(resumption.unfinished(good, lines_each))):
                     continue
                 resumption.begin()
@@ -141,11 +143,11 @@ def _source(arguments: Namespace, fields: Sequence[str]) -> Source:
 def _located(rows: Sequence[Row], source: str) -> Iterator[None]:
     """Names the line in a message about "input 7"."""
 
-    def with_line(match: re.Match[str]) -> str:
-        line = rows[int(match[1])].line if int(match[1]) < len(rows) else None
-        return f"line {line} of {source}" if line else match[0]
+    def with_line(name: InputName) -> str:
+        line = rows[name.index].line
+        return f"{name.lead}line {line} of {source}" if line else str(name)
 
     try:
         yield
-    except ValueError as error:
-        raise ValueError(re.sub(r"\binput (\d+)", with_line, str(error))) from None
+    except InvalidArgumentError as error:
+        raise ValueError(error.describe(with_line)) from None

@@ -7,8 +7,6 @@ from collections.abc import Sequence
 import fast_generation
 from fast_generation.cli import flags
 
-_ON_TEXT = (*flags.ON_TEXT, "title", "position_style")
-
 
 def main(words: Sequence[str]) -> int:
     parser = flags.Parser(
@@ -30,7 +28,7 @@ def main(words: Sequence[str]) -> int:
         parser,
         words,
         loading=[option for option in flags.LOAD_ARGUMENTS if option.name != "device"],
-        options=[option for option in flags.GENERATION if option.name not in _ON_TEXT],
+        options=[option for option in flags.GENERATION if not option.needs_text],
     )
     try:
         export_model = fast_generation.export_model

@@ -11,17 +11,17 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from fast_generation.common import kinds
-from fast_generation.options.resolve import OPTIONS, Option
+from fast_generation.options.definition import OPTIONS, SCORING, Option
 
 _DRAFT = kinds.Kind(
     "auto, none or a precision", str, lambda word: None if word.lower() == "none" else word
 )
 LOAD_ARGUMENTS = (
-    Option("tokenizer", kinds.TEXT, "A folder or hub name, if the model has no tokenizer."),
-    Option("precision", kinds.TEXT, "float32 (the default), bfloat16, float16, int8 or int4."),
-    Option("device", kinds.TEXT, "auto (the default), cpu, cuda or cuda:N."),
-    Option("threads", kinds.INTEGER, "Default: every CPU that the process may use."),
-    Option("draft", _DRAFT, "What guesses tokens: auto (the default), none, int8 or int4."),
+    Option("A folder or hub name, if the model has no tokenizer.", kinds.TEXT, "tokenizer"),
+    Option("float32 (the default), bfloat16, float16, int8 or int4.", kinds.TEXT, "precision"),
+    Option("auto (the default), cpu, cuda or cuda:N.", kinds.TEXT, "device"),
+    Option("Default: every CPU that the process may use.", kinds.INTEGER, "threads"),
+    Option("What guesses tokens: auto (the default), none, int8 or int4.", _DRAFT, "draft"),
 )
 _SWITCH_KINDS = (kinds.SWITCH, kinds.SWITCH_OR_NEVER, kinds.SWITCH_OR_INTEGER)
 
@@ -35,19 +35,18 @@ class _Command:
 
 
 GENERATION = tuple(option for option in OPTIONS.values() if option.kind.parse)
-ON_TEXT = ("stop", "include_prompt_in_result", "return_end_token")  # they act after the engine
 _PRECISIONS = Option(
-    "precision", kinds.TEXTS, "Those to compare with float32, such as int8,int4. Default: all."
+    "Those to compare with float32, such as int8,int4. Default: all.", kinds.TEXTS, "precision"
 )
 _COMMANDS = {
     "generate": _Command("Generate text from prompts.", GENERATION),
     "score": _Command(
         "Give the log-probability of texts, or of targets after them.",
-        (OPTIONS["truncate"], OPTIONS["decoder_start_token_id"]),
+        tuple(OPTIONS[name] for name in SCORING),
     ),
     "bench": _Command(
         "Measure each precision's speed, memory and agreement with float32.",
-        tuple(option for option in GENERATION if option.name not in ON_TEXT),
+        tuple(option for option in GENERATION if option.stage != "output"),
         tuple(_PRECISIONS if option.name == "precision" else option for option in LOAD_ARGUMENTS),
         "four built-in prompts",
     ),
@@ -70,6 +69,10 @@ class Parser(argparse.ArgumentParser):
     def __init__(self, **settings: Any) -> None:
         settings["allow_abbrev"] = False
         super().__init__(**settings)
+
+    @property
+    def flags(self) -> list[str]:
+        return list(self._option_string_actions)
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message} (see {self.prog} --help)")
@@ -233,7 +236,7 @@ def _why_unknown(word: str, parser: Parser) -> str:
         return f"unexpected argument {word}"
     if any(flag in _flags(option) for option in (*LOAD_ARGUMENTS, *GENERATION)):
         return f"{flag} does not apply to {parser.prog.split()[-1]}"
-    close = difflib.get_close_matches(flag, list(parser._option_string_actions), n=1)
+    close = difflib.get_close_matches(flag, parser.flags, n=1)
     return f"unknown flag {word}" + (f"; did you mean {close[0]}?" if close else "")
 
 

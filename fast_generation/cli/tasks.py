@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
-import json
-import math
 from abc import ABC, abstractmethod
 from argparse import Namespace
-from collections.abc import Iterator, Mapping, Sequence
+from collections import abc
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from fast_generation.cli.files.lines import Row
 from fast_generation.common.terminal import notice
-from fast_generation.generator import Generator
-from fast_generation.results import Result
-from fast_generation.runtime import submission as running
-from fast_generation.runtime.prepared_call import PreparedCall
-from fast_generation.runtime.scoring import ScoringCall
+from fast_generation.generator import Generator, Submission
+from fast_generation.options.definition import OPTIONS
+from fast_generation.results import Result, Scored, to_json
+
+Progress = Callable[[int], object]
+"""Gets the number of finished inputs, several times a second."""
 
 _ONE_LINE = str.maketrans({"\n": "\\n", "\r": "\\r"})
 
@@ -36,29 +35,14 @@ def call_of(
     return inputs, {**options, **own}
 
 
-def json_line(result: Any, line: int | None = None) -> str:
-    fields = ({"line": line} if line else {}) | dataclasses.asdict(result)
-    return json.dumps(_finite(fields), ensure_ascii=False) + "\n"
-
-
-def _finite(value: Any) -> Any:
-    """JSON has no infinity, which is the log-probability of a token that the model masks."""
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_finite(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
 class Task(ABC):
     FIELDS: tuple[str, ...]
     """What a row may add to its input."""
 
     def __init__(self, generator: Generator, arguments: Namespace) -> None:
         self._generator, self._arguments = generator, arguments
-        self._engine = generator._engine
-        defaults = generator._defaults.options
-        self.exported = {name: defaults[name] for name in self.FIELDS if name in defaults}
+        defaults = generator.defaults.settings
+        self.exported = {name: defaults.value(name) for name in self.FIELDS if name in defaults}
         """An export's own values, which hold where neither a flag nor the row has one."""
 
     @abstractmethod
@@ -66,7 +50,7 @@ class Task(ABC):
         """Raises what `run` would refuse, and computes nothing."""
 
     @abstractmethod
-    def run(self, rows: Sequence[Row], progress: running.Progress) -> Iterator[str]:
+    def run(self, rows: Sequence[Row], progress: Progress) -> Iterator[str]:
         """What is to be written, in the order of `rows`."""
 
     def lines_each(self) -> int:
@@ -78,27 +62,26 @@ class Task(ABC):
 
     def harmless(self, like: Row) -> Row:
         """A row that only the options could get refused."""
-        shortest = "a" if self._generator._layout.tokenizer else [0]
+        shortest = "a" if self._generator.tokenizer else [0]
         return Row(like.line, shortest, {"target": shortest} if "target" in like.fields else {})
 
     def _written(self, row: Row, result: Any, lines: Sequence[str]) -> str:
         if self._arguments.json:
-            return json_line(result, row.line)
+            return to_json(result, **{"line": row.line} if row.line else {}) + "\n"
         number = f"{row.line}\t" if self._arguments.line_numbers else ""
         return "".join(f"{number}{line}\n" for line in lines)
 
 
 class Generation(Task):
-    FIELDS = ("prefix", "title", "seed")
+    FIELDS = tuple(name for name, option in OPTIONS.items() if option.per_input)
     _texts = _cut_texts = _cut_at = 0
 
     def check(self, rows: Sequence[Row]) -> None:
-        running.check(self._engine, self._request(rows))
+        self._submit(rows).cancel()
 
-    def run(self, rows: Sequence[Row], progress: running.Progress) -> Iterator[str]:
-        request = self._request(rows)
-        for result, row in zip(running.results(self._engine, request, progress), rows):
-            self._count(request, result)
+    def run(self, rows: Sequence[Row], progress: Progress) -> Iterator[str]:
+        for result, row in zip(self._submit(rows).results(progress), rows):
+            self._count(result)
             texts = [
                 " ".join(map(str, each.ids)) if each.text is None else each.text
                 for each in result.hypotheses
@@ -108,15 +91,12 @@ class Generation(Task):
 
     def stream(self, rows: Sequence[Row]) -> Iterator[str] | None:
         """The pieces of a lone text as they come; None if these rows or options have none."""
-        request = self._request(rows)
-        alone = len(rows) == request.options.get("num_return_sequences", 1) == 1
-        if not (alone and request.layout.tokenizer):
-            return None
-        return self._pieces(request) if request.options["task"] in ("greedy", "sample") else None
+        options = self._generator.resolve(**self._arguments.options)
+        streams = len(rows) == options.hypotheses == 1 and options.grows
+        return self._pieces(rows) if streams and self._generator.tokenizer else None
 
     def lines_each(self) -> int:
-        count: int = self._request([]).options.get("num_return_sequences", 1)
-        return 1 if self._arguments.json else count
+        return 1 if self._arguments.json else self._submit([]).options.hypotheses
 
     def finish(self) -> None:
         if self._cut_texts:
@@ -126,17 +106,21 @@ class Generation(Task):
                 "raise it with --max-new-tokens"
             )
 
-    def _request(self, rows: Sequence[Row]) -> PreparedCall:
+    def _submit(self, rows: Sequence[Row]) -> Submission:
         options = self.exported | self._arguments.options | {"seed": None}  # each row has its own
-        return self._generator._request(*call_of(rows, options, self._arguments.chat))
+        inputs, options = call_of(rows, options, self._arguments.chat)
+        return self._generator.submit(inputs, **options)
 
-    def _pieces(self, request: PreparedCall) -> Iterator[str]:
-        self._count(request, (yield from running.pieces(self._engine, request)))
+    def _pieces(self, rows: Sequence[Row]) -> Iterator[str]:
+        for event in self._submit(rows):
+            yield event.text
+            if event.result:
+                self._count(event.result)
         yield "\n"
 
-    def _count(self, request: PreparedCall, result: Result) -> None:
+    def _count(self, result: Result) -> None:
         self._texts += 1
-        if request.default_limit and result.finish_reason == "length":
+        if "max_new_tokens" not in self._arguments.options and result.finish_reason == "length":
             self._cut_texts += 1
             self._cut_at = max(self._cut_at, len(result.ids))
 
@@ -145,19 +129,19 @@ class Scoring(Task):
     FIELDS = ("target",)
 
     def check(self, rows: Sequence[Row]) -> None:
-        for scoring in self._passes(rows):
-            scoring.check(self._engine)
+        for scores in self._passes(rows):
+            scores.close()
 
-    def run(self, rows: Sequence[Row], progress: running.Progress) -> Iterator[str]:
-        scores = (scored for each in self._passes(rows) for scored in each.scores(self._engine))
+    def run(self, rows: Sequence[Row], progress: Progress) -> Iterator[str]:
+        scores = itertools.chain.from_iterable(self._passes(rows))
         for done, (scored, row) in enumerate(zip(scores, rows), 1):
             yield self._written(row, scored, [f"{scored.score:.4f}"])
             progress(done)
 
-    def _passes(self, rows: Sequence[Row]) -> Iterator[ScoringCall]:
+    def _passes(self, rows: Sequence[Row]) -> Iterator[abc.Generator[Scored, None, None]]:
         """A pass has targets for all its inputs or for none. An empty one checks the options."""
         groups = [list(g) for _, g in itertools.groupby(rows, lambda row: "target" in row.fields)]
         for group in groups or [[]]:
             inputs, options = call_of(group, self._arguments.options, chat=False)
             targets = options.pop("target", None)
-            yield self._generator._pass(inputs, targets, options)
+            yield self._generator.iter_scores(inputs, targets, **options)

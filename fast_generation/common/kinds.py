@@ -5,12 +5,13 @@ from __future__ import annotations
 import json
 import math
 import reprlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
 from fast_generation.common import limits
+from fast_generation.errors import InvalidTypeError, InvalidValueError, Subject, mention
 
 
 class _Short(reprlib.Repr):
@@ -29,14 +30,16 @@ class Kind:
     """Reads a command-line word; None if there can be no flag."""
     measured: bool = True
 
-    def check(self, name: str, value: Any) -> Any:
+    def check(self, name: Subject, value: Any) -> Any:
         if self.measured:
             limits.check(name, entries(value), "entries", limits.ENTRIES)
         try:
             return self.convert(value)
         except (TypeError, ValueError, OverflowError) as error:
-            refusal = TypeError if isinstance(error, TypeError) else ValueError
-            raise refusal(f"{name} is {show(value)}; it must be {self.description}") from None
+            refusal = InvalidTypeError if isinstance(error, TypeError) else InvalidValueError
+            raise refusal(
+                mention(name), f" is {show(value)}; it must be {self.description}"
+            ) from None
 
 
 def entries(value: Any, depth: int = 2) -> int:
@@ -57,6 +60,10 @@ def plain(value: Any) -> Any:
     return list(value) if isinstance(value, tuple | range) else value
 
 
+def is_conversation(item: Any) -> bool:
+    return isinstance(item, list | tuple) and bool(item) and isinstance(item[0], Mapping)
+
+
 def _instance(value: Any, kind: Any) -> Any:
     value = plain(value)
     if not isinstance(value, kind) or (isinstance(value, bool) and kind is not bool):
@@ -66,6 +73,12 @@ def _instance(value: Any, kind: Any) -> Any:
 
 def _integer(value: Any) -> int:
     return value if type(value) is int else int(_instance(value, Integral))
+
+
+def _count(value: Any) -> int:
+    if (count := _integer(value)) < 1:
+        raise ValueError
+    return count
 
 
 def _number(value: Any) -> float:
@@ -151,6 +164,7 @@ def _parse_switch_or_never(word: str) -> Any:
 
 
 INTEGER = Kind("an integer", _integer, int)
+COUNT = Kind("an integer, at least 1", _count, int)
 NUMBER = Kind("a finite number", _number, float)
 TEXT = Kind("a name", _text, str)
 TEXTS = Kind("a string or a list of strings, none empty", _one_or_list_of(_text), str)

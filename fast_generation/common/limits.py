@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from fast_generation.errors import InvalidValueError, Subject, mention
+
 CHARACTERS = 1 << 24
 """Of a text, or of a conversation's messages together."""
 ENTRIES = 1 << 20
@@ -15,9 +17,10 @@ STOP_CHARACTERS = 1024
 _CHARACTERS_A_TOKEN = 5  # a little more than English has
 
 
-def check(name: str, count: int, unit: str, most: int) -> None:
+def check(name: Subject, count: int, unit: str, most: int) -> None:
     if count > most:
-        raise ValueError(f"{name} has {count:,} {unit}; the most is {most:,}, so shorten it")
+        message = f" has {count:,} {unit}; the most is {most:,}, so shorten it"
+        raise InvalidValueError(mention(name), message, code="limit_exceeded")
 
 
 def encode_enough(

@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fast_generation.exports.defaults import ChosenDefaults, defaults_from_json
+from fast_generation.exports.defaults import defaults_from_json
 from fast_generation.exports.manifest import MANIFEST, WEIGHTS, Manifest, damaged, verify
 from fast_generation.exports.pdiparams import Bytes, view_tensors
+from fast_generation.options.defaults import Defaults
 from fast_generation.runtime.prepared_call import PreparedCall
 from fast_generation.runtime.prompt_encoder import PromptEncoder, as_list
 from fast_generation.runtime.tokenizer_sources import (
@@ -34,14 +35,26 @@ _FROM_ROW = {
 
 
 @dataclass(frozen=True)
-class Export:
+class Contents:
+    """All that it takes to generate, from any source."""
+
+    model: PackedModel
+    facts: ModelFacts
+    encoder: PromptEncoder
+    defaults: Defaults
+
+
+@dataclass(frozen=True)
+class Export(Contents):
+    """An opened export. Its weights are mapped from the file, so all processes share them."""
+
     folder: Path
     manifest: Manifest
-    model: PackedModel
-    """Its buffers are a mapping of the weights' file, which all processes on a machine share."""
-    facts: ModelFacts
-    layout: PromptEncoder
-    defaults: ChosenDefaults
+
+    @property
+    def layout(self) -> PromptEncoder:
+        """The first release's name for `encoder`."""
+        return self.encoder
 
     @property
     def graph_file(self) -> Path:
@@ -56,9 +69,9 @@ class Export:
 
         Those that do not follow from them, such as `seed` or the roles of ids, are left out.
         """
-        waived = dict.fromkeys(self.defaults.missing)  # the graph's search is settled
-        request = PreparedCall(self.layout, self.defaults, as_list("inputs", inputs), waived)
-        rows = [request.row(index) for index in range(len(request.inputs))]
+        waived = dict.fromkeys(self.defaults.unsupported)  # the graph's search is settled
+        call = PreparedCall(self.encoder, self.defaults, as_list("inputs", inputs), waived)
+        rows = [call.row(index) for index in range(len(call.inputs))]
         lengths = np.array([len(row.tokens) for row in rows], np.int32)
         real = np.arange(lengths.max(initial=0)) < lengths[:, None]
         graph, feed = self.manifest["graph"], dict[str, NDArray[Any]]()
@@ -82,15 +95,15 @@ class Export:
 
     def sequences(self, ids: NDArray[np.int32]) -> list[list[list[int]]]:
         """The graph's `ids` as each input's `num_return_sequences` lists, to their end tokens."""
-        options = self.defaults.options
-        count, ends = options.get("num_return_sequences", 1), options.get("eos_token_id", ())
+        value = self.defaults.settings.value
+        count, ends = value("num_return_sequences", 1), value("eos_token_id", ())
         ids = np.moveaxis(ids, self.manifest["graph"]["ids_axes"].index("time"), -1)
         if ids.ndim == 2:
             ids = ids.reshape(len(ids) // count, count, ids.shape[1])
         return [[_until_end(one, ends) for one in slots[:count]] for slots in ids.tolist()]
 
     def decode(self, ids: Sequence[int]) -> str:
-        return self.layout.need_tokenizer("ids", ids).decode(ids)
+        return self.encoder.need_tokenizer("ids", ids).decode(ids)
 
 
 def _until_end(ids: list[int], ends: Sequence[int]) -> list[int]:
@@ -123,7 +136,7 @@ def _read(folder: Path, tokenizer: Any) -> Export:
         words = open_tokenizer(tokenizer, facts)
     else:
         words = read_saved_tokenizer(folder, facts) if manifest["tokenizer"] else None
-    return Export(folder, manifest, model, facts, facts.layout(model.spec, words), defaults)
+    return Export(model, facts, facts.encoder(model.spec, words), defaults, folder, manifest)
 
 
 def _map(path: Path) -> Bytes:
@@ -131,9 +144,7 @@ def _map(path: Path) -> Bytes:
         return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
 
 
-def open_contents(
-    manifest: Manifest, weights: Bytes, folder: Path
-) -> tuple[PackedModel, ChosenDefaults]:
+def open_contents(manifest: Manifest, weights: Bytes, folder: Path) -> tuple[PackedModel, Defaults]:
     """The engine checks the spec's values, and each call the options'."""
     saved = manifest["model"]
     try:
@@ -141,7 +152,7 @@ def open_contents(
     except ValueError as error:
         raise damaged(folder / WEIGHTS, str(error)) from None
     try:
-        spec, defaults = _spec_from(saved["spec"]), defaults_from_json(manifest["defaults"])
+        spec, defaults = _spec_from(saved["spec"]), defaults_from_json(manifest)
     except (TypeError, KeyError, ValueError) as error:
         raise damaged(folder / MANIFEST, f"does not describe a model ({error})") from None
     return PackedModel(spec, saved["precision"], buffers, saved["tensors"]), defaults

@@ -1,124 +1,126 @@
-"""A checkpoint's generation settings, read the way its own library reads them."""
+"""A model's default options: the library's, the checkpoint's, and those chosen on top of them."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from fast_generation.common import kinds
+from fast_generation.errors import InvalidValueError
+from fast_generation.options.definition import OPTIONS
+from fast_generation.options.foreign import UNSUPPORTED
+from fast_generation.options.layers import Layer, Setting, Settings, given_settings
+from fast_generation.options.resolve import Resolved, resolve
+from fast_generation.options.search import as_keywords, chooses_search
+from fast_generation.options.tokens import Vocabulary
 
-LIBRARY_DEFAULTS = {"max_new_tokens": 20, "top_k": 50, "length_penalty": 1.0}
-
-_SHARED = [
-    "max_new_tokens",
-    "min_new_tokens",
-    "num_return_sequences",
-    "temperature",
-    "top_k",
-    "top_p",
-    "num_beams",
-    "length_penalty",
-    "early_stopping",
-    "num_beam_groups",
-    "repetition_penalty",
-    "no_repeat_ngram_size",
-    "eos_token_id",
-    "forced_bos_token_id",
-    "forced_eos_token_id",
-    "decoder_start_token_id",
-]
-_APPLIED = {
-    "transformers": (*_SHARED, "do_sample", "bad_words_ids", "suppress_tokens"),
-    "paddlenlp": (*_SHARED, "diversity_rate"),
-}
-
-# Settings of transformers that change tokens and that the engine lacks, with their "off" value.
-_MISSING_IN_SAMPLING: dict[str, Any] = {
-    "min_p": 0,
-    "top_h": None,
-    "typical_p": 1,
-    "epsilon_cutoff": 0,
-    "eta_cutoff": 0,
-}
-_MISSING: dict[str, Any] = _MISSING_IN_SAMPLING | {
-    "begin_suppress_tokens": [],
-    "constraints": None,
-    "dola_layers": None,
-    "encoder_no_repeat_ngram_size": 0,
-    "encoder_repetition_penalty": 1,
-    "exponential_decay_length_penalty": None,
-    "force_words_ids": None,
-    "guidance_scale": 1,
-    "max_time": None,
-    "penalty_alpha": 0,
-    "renormalize_logits": False,
-    "sequence_bias": None,
-    "stop_strings": None,
-    "token_healing": False,
-    "watermarking_config": None,
-}
-_ONLY_IN = dict.fromkeys(_MISSING_IN_SAMPLING, "sample") | {
-    "penalty_alpha": "greedy",
-    "renormalize_logits": "beam",
-}
+_LIBRARY = Settings().merge(Layer.LIBRARY, {name: o.default for name, o in OPTIONS.items()})
 
 
 @dataclass(frozen=True)
 class Defaults:
+    """All the layers below a call."""
+
     library: str
-    options: dict[str, Any]
-    """Under the public names."""
+    """Whose conventions they follow: "transformers", "paddlenlp" or "wrappers"."""
+    settings: Settings
     max_total: int | None = None
     min_total: int | None = None
     """transformers' `max_length` and `min_length`, which count the prompt or the start token."""
-    missing: dict[str, Any] = field(default_factory=dict)
+    unsupported: dict[str, Any] = field(default_factory=dict)
+    """The checkpoint's settings that the engine lacks. A call must waive them with None."""
     rel_len: bool = False
-    """The translation Transformer's: each input's length adds to the default `max_new_tokens`."""
-    always_forces_bos: bool = False
-    """A checkpoint's `forced_bos_token_id` follows only a one-token prompt; a chosen one any."""
+    """The translation Transformer's rule: each input's length adds to `max_new_tokens`."""
 
-    def refuse_missing(self, task: str, waived: set[str]) -> None:
-        for name, value in self.missing.items():
-            if name not in waived and _ONLY_IN.get(name, task) == task:
-                raise ValueError(
+    def merge(self, keywords: Mapping[str, Any]) -> Defaults:
+        """With a call's keywords on top, and without what they override or waive."""
+        settings = self.settings.merge(Layer.CALL, keywords, self.library == "transformers")
+        limited = settings.given("max_new_tokens")
+        return Defaults(
+            self.library,
+            settings,
+            max_total=None if limited else self.max_total,
+            min_total=None if settings.given("min_new_tokens") else self.min_total,
+            unsupported={k: v for k, v in self.unsupported.items() if k not in keywords},
+            rel_len=self.rel_len and not limited,
+        )
+
+    def resolve(self, vocabulary: Vocabulary) -> Resolved:
+        resolved = resolve(self.settings, vocabulary)
+        for name, value in self.unsupported.items():
+            if name not in UNSUPPORTED or UNSUPPORTED[name][1] in (None, resolved.search):
+                raise InvalidValueError(
                     f"the checkpoint sets {name}={value!r}, which changes its tokens and is not "
                     f"implemented; to generate without it, pass {name}=None, or remove it from the "
-                    "model's generation_config.json"
+                    "model's generation_config.json",
+                    option=name,
+                    code="unsupported_setting",
                 )
+        return resolved
+
+    def with_options(self, keywords: Mapping[str, Any], vocabulary: Vocabulary) -> Defaults:
+        """Defaults under which a call without options does what one with `keywords` does now."""
+        check_defaults(keywords)
+        merged = self.merge(keywords)
+        resolved = merged.resolve(vocabulary)
+        # What the other searches would use is kept, in case a call switches to one of them.
+        settings = Settings(
+            (name, setting)
+            for name, setting in self.settings.items()
+            if name in merged.settings
+            and OPTIONS[name].searches[:1] not in ((), (resolved.search,))
+        )
+        for name, (value, layer, _) in resolved.settings.items():
+            settings[name] = Setting(kinds.plain(value), min(layer, Layer.DEFAULTS), name)
+        layers = [s.layer for name, s in merged.settings.items() if chooses_search(name, s)]
+        layer = min(max(layers, default=Layer.LIBRARY), Layer.DEFAULTS)
+        return replace(merged, settings=settings.merge(layer, as_keywords(resolved.engine)))
+
+
+def check_defaults(keywords: Mapping[str, Any]) -> None:
+    """Refuses what no model could take as defaults: an unknown name, or a value for each input."""
+    for name, (value, _, keyword) in given_settings(keywords).items():
+        # The wrappers also take a forced first token for each row.
+        per_input = OPTIONS[name].per_input or name == "forced_bos_token_id"
+        if not (per_input and isinstance(value := kinds.plain(value), list)):
+            continue
+        if name != "prefix" or not all(isinstance(kinds.plain(item), int) for item in value):
+            raise InvalidValueError(
+                f"{keyword} is {kinds.show(value)}, one for each input, but the inputs are not "
+                "known yet; give one for all of them",
+                option=keyword,
+            )
 
 
 def read_defaults(library: str, saved: Mapping[str, Any], has_encoder: bool) -> Defaults:
-    settings = {name: value for name, value in saved.items() if value is not None}
-    for name in settings.keys() & {"max_length", "min_length"}:
-        settings[name] = kinds.INTEGER.check(f"the checkpoint's {name}", settings[name])
-    options: dict[str, Any] = LIBRARY_DEFAULTS | {"beam_rule": library}
-    options |= {name: settings[name] for name in _APPLIED[library] if name in settings}
-    if has_encoder:
-        options.setdefault("decoder_start_token_id", settings.get("bos_token_id"))
-    else:
-        options.pop("decoder_start_token_id", None)
+    """A checkpoint's generation settings, read the way its own library reads them."""
+    saved = {name: value for name, value in saved.items() if value is not None}
+    for name in saved.keys() & {"max_length", "min_length"}:
+        saved[name] = kinds.INTEGER.check((f"the checkpoint's {name}",), saved[name])
+    stated = {name: saved.get(name) for name, o in OPTIONS.items() if library in o.checkpoints}
+    start = saved.get("decoder_start_token_id", saved.get("bos_token_id"))
+    stated |= {"beam_rule": library, "decoder_start_token_id": start if has_encoder else None}
 
     if library == "transformers":
-        options["diversity_rate"] = settings.get("diversity_penalty")
+        stated["diversity_rate"] = saved.get("diversity_penalty")
         return Defaults(
             library,
-            options,
-            max_total=None if "max_new_tokens" in settings else settings.get("max_length"),
-            min_total=None if "min_new_tokens" in settings else settings.get("min_length"),
-            missing={
-                name: settings[name]
-                for name, off in _MISSING.items()
-                if settings.get(name, off) != off
+            _LIBRARY.merge(Layer.CHECKPOINT, stated),
+            max_total=None if "max_new_tokens" in saved else saved.get("max_length"),
+            min_total=None if "min_new_tokens" in saved else saved.get("min_length"),
+            unsupported={
+                name: saved[name]
+                for name, (off, _) in UNSUPPORTED.items()
+                if saved.get(name, off) != off
             },
         )
 
     # PaddleNLP's older names count new tokens, and apply where the newer ones are at their default.
-    if settings.get("max_length") and options["max_new_tokens"] == 20:
-        options["max_new_tokens"] = settings["max_length"]
-    if not options.get("min_new_tokens"):
-        options["min_new_tokens"] = settings.get("min_length")
-    one_beam = "sampling" if settings.get("do_sample") else "greedy_search"
-    implied = one_beam if settings.get("num_beams", 1) == 1 else "beam_search"
-    options["decode_strategy"] = settings.get("decode_strategy", implied)
-    return Defaults(library, options)
+    if saved.get("max_length") and stated["max_new_tokens"] in (None, 20):
+        stated["max_new_tokens"] = saved["max_length"]
+    stated["min_new_tokens"] = stated["min_new_tokens"] or saved.get("min_length")
+    one_beam = "sampling" if saved.get("do_sample") else "greedy_search"
+    implied = one_beam if saved.get("num_beams", 1) == 1 else "beam_search"
+    stated["decode_strategy"] = saved.get("decode_strategy", implied)
+    return Defaults(library, _LIBRARY.merge(Layer.CHECKPOINT, stated))

@@ -1,4 +1,4 @@
-"""The text of a growing list of ids, at a cost per token that does not grow with it."""
+"""Turns a growing list of ids into text, at a cost per token that does not grow with the list."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ _LEAST_OVERLAP = 4
 
 
 class IncrementalDetokenizer:
-    """Decodes only the last ids. A token's text depends on its neighbours, so the first of them
-    are there as context, and their text comes from an earlier decoding."""
+    """Decodes only the last ids. A token's text depends on its neighbours, so the first of those
+    ids serve as context, and their text is taken from an earlier decoding."""
 
     def __init__(self, tokenizer: Tokenizer, ids: Sequence[int]) -> None:
         self._tokenizer, self._ids = tokenizer, list(ids)

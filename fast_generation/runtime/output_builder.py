@@ -1,8 +1,8 @@
-"""One hypothesis, read token by token: stop strings, callbacks and text that is safe to show."""
+"""Builds one hypothesis's output token by token: its text, stop strings and callbacks."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from fast_generation.engine import Continuation
@@ -13,25 +13,25 @@ from fast_generation.text import Tokenizer
 
 @dataclass
 class OutputBuilder:
-    """Its result depends on the tokens alone, not on how many arrive at once."""
+    """Turns a hypothesis's tokens into text. How many arrive at once makes no difference."""
 
     tokenizer: Tokenizer | None
     stop: Sequence[str] = ()
-    lead: Sequence[int] = ()
+    prompt: Sequence[int] = ()
     """Ids to show in front of the new ones."""
     dropped_ends: Sequence[int] = ()
     on_token: Callable[[Continuation, int], object] | None = None
     """Gets the index of each new token, and ends the hypothesis with a true result."""
     stopped: bool = False
-    _seen: int = 0
-    _told: int = 0
+    # How many tokens have been fed, turned into pieces and reported, and the pieces' characters.
+    _seen = _streamed = _reported = _characters = 0
     _text_end: int | None = None
 
     def __post_init__(self) -> None:
         words = self.tokenizer
-        self._searched = IncrementalDetokenizer(words, self.lead) if words and self.stop else None
-        self._telling = IncrementalDetokenizer(words, self.lead) if words else None
-        self._text_start = len(self._searched.settled()) if self._searched and self.lead else 0
+        self._searched = IncrementalDetokenizer(words, self.prompt) if words and self.stop else None
+        self._stream = IncrementalDetokenizer(words, self.prompt) if words else None
+        self._text_start = len(self._searched.settled()) if self._searched and self.prompt else 0
 
     def feed(self, state: Continuation) -> None:
         if not (self.stop or self.on_token):
@@ -44,25 +44,37 @@ class OutputBuilder:
             asked = self.on_token and self.on_token(state, self._seen - 1)
             self.stopped = bool(asked) or self._text_end is not None
 
-    def settled_texts(self, state: Continuation) -> Iterator[str]:
-        """After each token that is new here, the start of the final text, whatever follows."""
-        while self._telling and self._told < self._shown(state):
-            self._telling.add(state.ids[self._told])
-            self._told += 1
-            text = self._telling.settled()[: self._text_end]
-            yield text[: min((_start_of(string, text) for string in self.stop), default=None)]
+    def new_pieces(self, state: Continuation) -> list[str]:
+        """The text that each new token adds, as far as no later token can change it."""
+        pieces = []
+        while self._stream and self._streamed < self._shown(state):
+            self._stream.add(state.ids[self._streamed])
+            self._streamed += 1
+            text = self._stream.settled()[: self._text_end]
+            end = min((_start_of(string, text) for string in self.stop), default=None)
+            pieces += self.piece_up_to(text[:end])
+        return pieces
+
+    def piece_up_to(self, text: str) -> list[str]:
+        """The part of `text` that no piece has held yet, if there is any."""
+        piece, self._characters = text[self._characters :], max(self._characters, len(text))
+        return [piece] if piece else []
+
+    def new_tokens(self, state: Continuation) -> slice:
+        start, self._reported = self._reported, self._shown(state)
+        return slice(start, self._reported)
 
     def finish(self, state: Continuation) -> Hypothesis:
         self.feed(state)
-        ids = [*self.lead, *state.ids[: self._shown(state)]]
+        ids = [*self.prompt, *state.ids[: self._shown(state)]]
         text = self.tokenizer.decode(ids)[: self._text_end] if self.tokenizer else None
         if not self.stopped:
             return Hypothesis(text, ids, state.score, state.finish_reason or "length")
         score = sum(state.log_probs[: self._seen]) if state.log_probs else state.score
         return Hypothesis(text, ids, score, "stop")
 
-    def _first_stop(self, transcript: IncrementalDetokenizer) -> int | None:
-        text, searched = transcript.text(), len(transcript.past)
+    def _first_stop(self, detokenizer: IncrementalDetokenizer) -> int | None:
+        text, searched = detokenizer.text(), len(detokenizer.past)
         found = (
             text.find(string, max(self._text_start, searched - len(string))) for string in self.stop
         )

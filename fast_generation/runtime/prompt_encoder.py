@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import sys
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,16 @@ import numpy as np
 from fast_generation.common import kinds, limits
 from fast_generation.common.forking import no_fork
 from fast_generation.engine import Input
+from fast_generation.errors import (
+    InvalidTypeError,
+    InvalidValueError,
+    OptionName,
+    Subject,
+    blamed_on,
+    mention,
+)
+from fast_generation.options.layers import Settings
+from fast_generation.options.tokens import Vocabulary
 from fast_generation.spec import Spec, Stack
 from fast_generation.text import Tokenizer
 
@@ -32,9 +44,8 @@ def as_list(name: str, inputs: Any) -> Sequence[Any]:
     if isinstance(inputs := _rows(inputs), str):
         return [inputs]
     if isinstance(inputs, bytes | Mapping | set) or not isinstance(inputs, Iterable):
-        raise TypeError(
-            f"{name} is {kinds.show(inputs)}; it must be a string, or a list of strings or id lists"
-        )
+        message = f" is {kinds.show(inputs)}; it must be a string, or a list of strings or id lists"
+        raise InvalidTypeError(OptionName(name), message)
     return inputs if isinstance(inputs, list) else list(inputs)
 
 
@@ -47,13 +58,14 @@ def per_input(name: str, value: Any, count: int) -> Sequence[Any]:
     value = _rows(value)
     if not isinstance(value, list) or all(map(_is_id, value[: limits.ENTRIES])):
         return [value] * count
-    if len(value) != count:
-        raise ValueError(f"{name} has {len(value)} entries for {count} inputs; pass one for each")
-    return value
+    return one_for_each(name, value, count)
 
 
-def is_conversation(item: Any) -> bool:
-    return isinstance(item, list | tuple) and bool(item) and isinstance(item[0], Mapping)
+def one_for_each(name: str, values: Sequence[Any], count: int) -> Sequence[Any]:
+    if len(values) != count:
+        message = f" has {len(values)} entries for {count} inputs; pass one for each"
+        raise InvalidValueError(OptionName(name), message)
+    return values
 
 
 def _check_messages(messages: Sequence[Any]) -> None:
@@ -61,9 +73,10 @@ def _check_messages(messages: Sequence[Any]) -> None:
     for index, message in enumerate(messages):
         fields = message if isinstance(message, Mapping) else {}
         if not all(isinstance(fields.get(key), str) for key in ("role", "content")):
-            raise TypeError(
-                f"messages[{index}] is {kinds.show(message)}; "
-                "it must be like {'role': 'user', 'content': 'Hello'}"
+            raise InvalidTypeError(
+                OptionName("messages"),
+                f"[{index}] is {kinds.show(message)}; "
+                "it must be like {'role': 'user', 'content': 'Hello'}",
             )
     size = sum(len(message["role"]) + len(message["content"]) for message in messages)
     limits.check("messages", size, "characters", limits.CHARACTERS)
@@ -71,10 +84,13 @@ def _check_messages(messages: Sequence[Any]) -> None:
 
 @dataclass(frozen=True)
 class PromptEncoder:
+    """Turns text, ids or chat messages into rows of ids, framed as this model expects them."""
+
     spec: Spec
     tokenizer: Tokenizer | None
     dialogue: bool
     """Whether a prefix LM is laid out as PLATO is, and not as UNIMO."""
+    any_length: bool = False
 
     @property
     def decoder(self) -> Stack:
@@ -84,10 +100,21 @@ class PromptEncoder:
     @property
     def _positions(self) -> int:
         """The most tokens that an input can have."""
-        return (self.spec.encoder or self.decoder).max_positions
+        return sys.maxsize if self.any_length else (self.spec.encoder or self.decoder).max_positions
+
+    @functools.cached_property
+    def vocabulary(self) -> Vocabulary:
+        if (tokenizer := self.tokenizer) is None:
+            return Vocabulary(self.decoder.vocab_size)
+
+        def encode(text: str) -> list[int]:
+            return [*tokenizer.head, *self.continuation("static_prompt", text, target=False)]
+
+        unknown = tokenizer.special_id("unk_token")
+        return Vocabulary(self.decoder.vocab_size, unknown, tokenizer.token_id, encode)
 
     def _encode(
-        self, name: str, text: str, most: int, *, keep_end: bool = False, target: bool = False
+        self, name: Subject, text: str, most: int, *, keep_end: bool = False, target: bool = False
     ) -> list[int]:
         """Of a text with far more than `most` tokens, only the start or the end is read."""
         tokenizer = self.need_tokenizer(name, text)
@@ -95,20 +122,23 @@ class PromptEncoder:
         try:
             text.encode()
         except UnicodeEncodeError as error:
-            raise ValueError(f"{name} is {kinds.show(text)}, which is no valid text") from error
+            message = f" is {kinds.show(text)}, which is no valid text"
+            raise InvalidValueError(mention(name), message) from error
         encode = tokenizer.encode_target if target else tokenizer.encode
         return limits.encode_enough(encode, text, most, keep_end)
 
-    def need_tokenizer(self, name: str, value: object) -> Tokenizer:
+    def need_tokenizer(self, name: Subject, value: object) -> Tokenizer:
         if self.tokenizer is None:
-            raise ValueError(
-                f"{name} is {kinds.show(value)}, but the model has no tokenizer; "
-                "use ids, or pass tokenizer to load"
+            raise InvalidValueError(
+                mention(name),
+                f" is {kinds.show(value)}, but the model has no tokenizer; "
+                "use ids, or pass tokenizer to load",
+                code="no_tokenizer",
             )
         return self.tokenizer
 
     def continuation(
-        self, name: str, item: Any, head: Sequence[int] = (), *, target: bool = True
+        self, name: Subject, item: Any, head: Sequence[int] = (), *, target: bool = True
     ) -> list[int]:
         """A prefix, a target or a static prompt. `head` goes before text; ids stay as they are."""
         ids = item = kinds.PROMPT.check(name, item)
@@ -118,18 +148,39 @@ class PromptEncoder:
         _refuse_excess(name, len(ids), positions, "shorten it")
         return list(ids)
 
-    def token_limit(self, truncate: bool | int | None, reserved: int) -> int | None:
-        """The most tokens that `truncate` leaves an input, with `reserved` positions to follow."""
+    def token_limit(
+        self, truncate: bool | int | None, new_tokens: int, chosen: bool = True, static: int = 0
+    ) -> int | None:
+        """The most tokens that `truncate` leaves an input. Wrappers and graphs use this rule too.
+
+        A prompt leaves room for `static` tokens and for `new_tokens`. A length limit that nobody
+        has `chosen` takes at most half of the room.
+        """
         if truncate is not True:
             return truncate or None
         if self.spec.encoder is None:
-            return max(self.decoder.max_positions - reserved, 1)
+            room = self.decoder.max_positions - static
+            return max(room - (new_tokens if chosen else min(new_tokens, room // 2)), 1)
         trained = self.tokenizer and self.tokenizer.files.config.get("model_max_length")
         return int(min(self.spec.encoder.max_positions, trained or float("inf")))
 
+    @blamed_on(option="text")
+    def tokenize(self, text: Any, defaults: Settings) -> list[int]:
+        if not (isinstance(text, str) or kinds.is_conversation(text)):
+            message = f" is {kinds.show(text)}; it must be a string, or a list of chat messages"
+            raise InvalidTypeError(OptionName("text"), message)
+        framed, title = not defaults.value("static_prompt"), defaults.value("title")
+        return list(
+            replace(self, any_length=True).row("text", text, framed=framed, title=title).tokens
+        )
+
+    def detokenize(self, ids: Any) -> str:
+        ids = [self.vocabulary.id_of("ids", token) for token in kinds.IDS.check("ids", ids)]
+        return self.need_tokenizer("ids", ids).decode(ids)
+
     def row(
         self,
-        name: str,
+        name: Subject,
         item: Any,
         limit: int | None = None,
         *,
@@ -138,14 +189,15 @@ class PromptEncoder:
         title: Any = None,
         position_style: str = "continuous",
     ) -> Input:
-        """Beyond `limit` tokens, a decoder's prompt loses its start if it is to be `continued`,
-        a dialogue its oldest turns, and any other input its end."""
-        if is_conversation(item):
+        """One input as the engine takes it. Beyond `limit` tokens, a prompt that is `continued`
+        loses its start, a dialogue its oldest turns, and any other input its end."""
+        if kinds.is_conversation(item):
             _check_messages(item)
         else:
             item = kinds.PROMPT.check(name, item)
         if title is not None and not (isinstance(title, str) and isinstance(item, str)):
-            raise TypeError(f"title is {kinds.show(title)}; it and {name} must both be text")
+            message = f" is {kinds.show(title)}; it and "
+            raise InvalidTypeError(OptionName("title"), message, name, " must both be text")
         if self.spec.kind == "prefix_lm":
             row = self._prefix_lm_row(name, item, limit, title, position_style)
         else:
@@ -154,7 +206,7 @@ class PromptEncoder:
         return row
 
     def _plain_row(
-        self, name: str, item: Any, limit: int | None, keep_end: bool, framed: bool
+        self, name: Subject, item: Any, limit: int | None, keep_end: bool, framed: bool
     ) -> Input:
         head: Sequence[int] = ()
         tail: Sequence[int] = ()
@@ -162,7 +214,7 @@ class PromptEncoder:
             body = self._encode(name, item, self._positions, keep_end=keep_end)
             tokenizer = self.need_tokenizer(name, item)
             head, tail = tokenizer.head if framed else (), tokenizer.tail
-        elif is_conversation(item):
+        elif kinds.is_conversation(item):
             with no_fork:
                 from fast_generation.text import chat
 
@@ -179,7 +231,7 @@ class PromptEncoder:
         return Input([*head, *body, *tail])
 
     def _prefix_lm_row(
-        self, name: str, item: Any, limit: int | None, title: str | None, position_style: str
+        self, name: Subject, item: Any, limit: int | None, title: str | None, position_style: str
     ) -> Input:
         """The context, whose tokens all see each other, and then the start token."""
         roles: list[int] = []
@@ -187,9 +239,10 @@ class PromptEncoder:
             tokens = self._source_tokens(name, item, limit, title)
         elif isinstance(item, str):
             tokens, roles = self._dialogue_tokens(name, [{"role": "user", "content": item}], limit)
-        elif is_conversation(item):
+        elif kinds.is_conversation(item):
             if not self.dialogue:
-                raise ValueError("messages need a dialogue model, and this is none; use generate")
+                message = " need a dialogue model, and this is none; use generate"
+                raise InvalidValueError(OptionName("messages"), message, code="no_chat")
             tokens, roles = self._dialogue_tokens(name, item, limit)
         elif limit is not None and len(item) > limit:
             room = _room(name, limit, 3)
@@ -206,15 +259,16 @@ class PromptEncoder:
         types = [0] * context + [1]
         return Input(tokens, positions, types, roles if self.decoder.roles else ())
 
-    def _marks(self, name: str, item: object) -> tuple[int, int]:
+    def _marks(self, name: Subject, item: object) -> tuple[int, int]:
         tokenizer = self.need_tokenizer(name, item)
         start, separator = tokenizer.special_id("cls_token"), tokenizer.special_id("sep_token")
         if start is None or separator is None:
-            raise ValueError(f"{name} is text, but the tokenizer has no [CLS] and [SEP]; use ids")
+            message = " is text, but the tokenizer has no [CLS] and [SEP]; use ids"
+            raise InvalidValueError(mention(name), message, code="no_tokenizer")
         return start, separator
 
     def _source_tokens(
-        self, name: str, source: str, limit: int | None, title: str | None
+        self, name: Subject, source: str, limit: int | None, title: str | None
     ) -> list[int]:
         start, separator = self._marks(name, source)
         head = [start]
@@ -224,15 +278,16 @@ class PromptEncoder:
         return [*head, *self._encode(name, source, self._positions)[:room], separator, start]
 
     def _dialogue_tokens(
-        self, name: str, messages: Sequence[Mapping[str, str]], limit: int | None
+        self, name: Subject, messages: Sequence[Mapping[str, str]], limit: int | None
     ) -> tuple[list[int], list[int]]:
         """Tokens and their roles. A first, system message is PLATO's knowledge."""
         start, separator = self._marks(name, messages[-1]["content"])
         for index, message in enumerate(messages):
             if message["role"] not in ("user", "assistant", *["system"] * (index == 0)):
-                raise ValueError(
-                    f"messages[{index}] has the role {message['role']!r}; "
-                    "it must be user or assistant, or system in the first message"
+                raise InvalidValueError(
+                    OptionName("messages"),
+                    f"[{index}] has the role {message['role']!r}; "
+                    "it must be user or assistant, or system in the first message",
                 )
 
         def ids_of(message: Mapping[str, str]) -> list[int]:
@@ -256,18 +311,32 @@ class PromptEncoder:
         return tokens, [*[0] * len(head), *(role for ids, role in turns for _ in ids), 0]
 
 
-def _room(name: str, limit: int, fixed: int) -> int:
+def refuse_truncation_of_ids(truncate: bool | int | None, spec: Spec) -> None:
+    """A wrapper or a graph cannot tell a prefix LM's marks from its text."""
+    if truncate and spec.kind == "prefix_lm":
+        raise InvalidValueError(
+            OptionName("truncate"),
+            f"={truncate} would cut the marks that frame a prefix LM's prompt; "
+            "pass max_seq_len to its tokenizer, or use fast_generation.load(model).generate",
+            code="not_applicable",
+        )
+
+
+def _room(name: Subject, limit: int, fixed: int) -> int:
     if limit <= fixed:
-        raise ValueError(
-            f"truncate leaves {name} only {limit} tokens, and {fixed} of them are fixed; "
-            "allow more, or ask for fewer new tokens"
+        raise InvalidValueError(
+            (OptionName("truncate"), " leaves ", mention(name)),
+            f" only {limit} tokens, and {fixed} of them are fixed; "
+            "allow more, or ask for fewer new tokens",
         )
     return limit - fixed
 
 
-def _refuse_excess(name: str, count: int, positions: int, remedy: str) -> None:
-    """Here and now, before the rest of a long text or of a long list of inputs is read."""
+def _refuse_excess(name: Subject, count: int, positions: int, remedy: str) -> None:
+    """Refuses at once, before the rest of a long text or of a long list of inputs is read."""
     if count > positions:
-        raise ValueError(
-            f"{name} has {count} tokens or more, but the model has {positions} positions; {remedy}"
+        raise InvalidValueError(
+            mention(name),
+            f" has {count} tokens or more, but the model has {positions} positions; {remedy}",
+            code="context_length_exceeded",
         )

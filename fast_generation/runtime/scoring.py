@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,58 +13,60 @@ from numpy.typing import NDArray
 from fast_generation.common import kinds
 from fast_generation.engine import Engine, Input
 from fast_generation.engine.binding import check_result_bytes
+from fast_generation.errors import (
+    InputName,
+    InvalidTypeError,
+    InvalidValueError,
+    OptionName,
+    blamed_on,
+    restated,
+)
 from fast_generation.options.defaults import Defaults
-from fast_generation.options.resolve import by_name
+from fast_generation.options.definition import SCORING
+from fast_generation.options.layers import Settings, given_settings
 from fast_generation.results import Scored
-from fast_generation.runtime.prompt_encoder import PromptEncoder, as_list
-from fast_generation.runtime.windows import check_all, numbered_from, windows
+from fast_generation.runtime.prompt_encoder import PromptEncoder, as_list, one_for_each
+from fast_generation.runtime.windows import Windows
 
 
 class ScoringCall:
+    """One call of `score` or `forward`: its inputs and targets, checked."""
+
     def __init__(
         self,
-        layout: PromptEncoder,
+        encoder: PromptEncoder,
         defaults: Defaults,
         inputs: Any,
         targets: Any,
         options: dict[str, Any],
     ) -> None:
-        self._layout, self._defaults = layout, defaults.options
-        self.inputs = as_list("inputs", inputs)
-        self._targets = None if targets is None else as_list("targets", targets)
-        if self._targets is None and layout.spec.kind != "decoder" and self.inputs:
-            raise ValueError("targets is None, but this model scores an output; pass one per input")
-        if self._targets is not None and len(self._targets) != len(self.inputs):
-            raise ValueError(
-                f"targets has {len(self._targets)} entries for {len(self.inputs)} inputs; "
-                "pass one for each"
-            )
-        given = by_name(options)
-        self._truncate = None
-        if "truncate" in given:
-            self._truncate = kinds.SWITCH_OR_INTEGER.check(*given.pop("truncate"))
-        self._start = self._defaults.get("decoder_start_token_id")
-        if "decoder_start_token_id" in given and layout.spec.encoder:
-            self._start = kinds.INTEGER.check(*given.pop("decoder_start_token_id"))
-        for keyword, value in given.values():
-            raise TypeError(
-                f"{keyword}={kinds.show(value)} does not apply here; "
-                "scoring takes truncate, and an encoder-decoder's decoder_start_token_id"
-            )
+        self._encoder, self._defaults = encoder, defaults.settings
+        self.inputs, self._targets = as_list("inputs", inputs), None
+        if targets is not None:
+            self._targets = one_for_each("targets", as_list("targets", targets), len(self.inputs))
+        elif encoder.spec.kind != "decoder" and self.inputs:
+            message = " is None, but this model scores an output; pass one per input"
+            raise InvalidValueError(OptionName("targets"), message)
+        given = given_settings(options)
+        for name, (value, _, keyword) in given.items():
+            if name != "truncate" and not (name in SCORING and encoder.spec.encoder):
+                raise InvalidTypeError(
+                    OptionName(keyword),
+                    f"={kinds.show(value)} does not apply here; "
+                    "scoring takes truncate, and an encoder-decoder's decoder_start_token_id",
+                    code="not_applicable",
+                )
+        self._truncate = given.checked("truncate")
+        self._start = Settings(self._defaults | given).checked("decoder_start_token_id")
 
-    def check(self, engine: Engine) -> None:
-        """Raises what `scores` would raise before its first step, and runs nothing."""
-        options = {"task": "score", "decoder_start_token_id": self._start}
-        check_all(engine, len(self.inputs), self._row, options)
+    def scores(self, engine: Engine) -> Generator[Scored, None, None]:
+        pairs = _values(self._submit(engine, {"task": "score"}, self._row))
+        lists = ((list(row.prefix or row.tokens[1:]), values.tolist()) for row, values in pairs)
+        return (Scored(ids, log_probs, float(sum(log_probs))) for ids, log_probs in lists)
 
-    def scores(self, engine: Engine) -> Iterator[Scored]:
-        for row, values in self._run(engine, {"task": "score"}, self._row):
-            log_probs = values.tolist()
-            yield Scored(list(row.prefix or row.tokens[1:]), log_probs, float(sum(log_probs)))
-
-    def logits(self, engine: Engine, log_probs: bool) -> Iterator[NDArray[np.float32]]:
+    def logits(self, engine: Engine, log_probs: bool) -> list[NDArray[np.float32]]:
         options = {"task": "forward", "log_probs": kinds.SWITCH.check("log_probs", log_probs)}
-        vocabulary = self._layout.decoder.vocab_size
+        vocabulary = self._encoder.decoder.vocab_size
         measured = size = checked = 0
 
         def measured_row(index: int) -> Input:
@@ -78,38 +80,49 @@ class ScoringCall:
                     check_result_bytes(checked := size)
             return row
 
-        for _, values in self._run(engine, options, measured_row):
-            yield values.reshape(-1, vocabulary)
+        pairs = _values(self._submit(engine, options, measured_row))
+        return [values.reshape(-1, vocabulary) for _, values in pairs]
 
-    def _run(
-        self, engine: Engine, options: dict[str, Any], read_row: Callable[[int], Input]
-    ) -> Iterator[tuple[Input, NDArray[np.float32]]]:
-        options["decoder_start_token_id"] = self._start
-        jobs = windows(engine, len(self.inputs), read_row, options, overlap=False)
-        with contextlib.closing(jobs):
-            for window in jobs:
-                for index, row in enumerate(window.rows):
-                    with numbered_from(window.start):
-                        while not window.job.read(index).done:
-                            window.job.advance()
-                        values = window.job.take_values(index)
-                    yield row, values
+    def _submit(
+        self, engine: Engine, options: dict[str, Any], row: Callable[[int], Input]
+    ) -> Windows:
+        return Windows(
+            engine, len(self.inputs), row, options | {"decoder_start_token_id": self._start}
+        )
 
     def _row(self, index: int) -> Input:
         target = [] if self._targets is None else self._target(index, self._targets[index])
-        limit = self._layout.token_limit(self._truncate, len(target))
-        row = self._layout.row(f"input {index}", self.inputs[index], limit, continued=bool(target))
+        limit = self._encoder.token_limit(self._truncate, len(target))
+        with blamed_on(index=index):
+            row = self._encoder.row(
+                InputName(index), self.inputs[index], limit, continued=bool(target)
+            )
         return dataclasses.replace(row, prefix=target)
 
     def _target(self, index: int, target: Any) -> list[int]:
         """Text for an encoder-decoder or a prefix LM is a whole output, with its end token."""
-        name, layout = f"target {index}", self._layout
-        ids = layout.continuation(name, target)
-        if isinstance(target, str) and layout.spec.kind != "decoder":
-            first = self._defaults.get("forced_bos_token_id")
-            head: Sequence[int] = layout.need_tokenizer(name, target).head
-            ends = np.atleast_1d(self._defaults.get("eos_token_id", [])).tolist()
+        name, encoder = InputName(index, "target"), self._encoder
+        ids = encoder.continuation(name, target)
+        if isinstance(target, str) and encoder.spec.kind != "decoder":
+            first = self._defaults.value("forced_bos_token_id")
+            head: Sequence[int] = encoder.need_tokenizer(name, target).head
+            ends = np.atleast_1d(self._defaults.value("eos_token_id", [])).tolist()
             ids = [*(head if first is None else [first]), *ids, *ends[:1]]
         if not ids:
-            raise ValueError(f"{name} is {kinds.show(target)}; it must hold at least one token")
+            raise InvalidValueError(
+                name, f" is {kinds.show(target)}; it must hold at least one token"
+            )
         return ids
+
+
+def _values(windows: Windows) -> Iterator[tuple[Input, NDArray[np.float32]]]:
+    with contextlib.closing(windows):
+        while windows.queued:
+            window = windows.queued[0]
+            for index, row in enumerate(window.rows):
+                with restated(first_index=window.start):
+                    while not window.job.read(index).done:
+                        window.job.advance()
+                    values = window.job.take_values(index)
+                yield row, values
+            windows.finish_first()

@@ -1,166 +1,163 @@
-"""Runs a `PreparedCall`, and turns the engine's outputs into results and pieces of text."""
+"""The handle of a running call: its events, its results, and a way to cancel it."""
 
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import functools
-from collections.abc import Callable, Generator, Iterable, Iterator
+import threading
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import CancelledError
 
-from fast_generation.engine import Continuation, Engine, Output
-from fast_generation.options.resolve import named_as
-from fast_generation.results import Result, Step
-from fast_generation.runtime.output_builder import OutputBuilder
+from fast_generation.engine import Engine, Input
+from fast_generation.errors import restated
+from fast_generation.results import Event, Result
+from fast_generation.runtime.driver import Watch, driver_of
+from fast_generation.runtime.input_reader import InputReader
 from fast_generation.runtime.prepared_call import PreparedCall
-from fast_generation.runtime.windows import Window, check_all, numbered_from, windows
-
-Progress = Callable[[int], object]
-"""Gets the number of finished inputs, several times a second."""
+from fast_generation.runtime.windows import Windows
 
 
-def _extended(state: Continuation, rest: Continuation) -> Continuation:
-    """Takes over the lists of `state`."""
-    state.ids.extend(rest.ids)
-    state.log_probs.extend(rest.log_probs)
-    state.top_log_probs.extend(rest.top_log_probs)
-    return dataclasses.replace(state, score=rest.score, finish_reason=rest.finish_reason)
+class Submission:
+    """What `Generator.submit` returns. Iterate over it, with `for` or `async for`, to get events.
 
+    Its inputs advance whenever anyone waits on the same engine. One thread or task at a time may
+    read it, and any may cancel it. Leaving a `with` block or a loop over it cancels the rest.
+    """
 
-class Row:
-    """One input of a window."""
-
-    def __init__(self, request: PreparedCall, window: Window, index: int) -> None:
-        self._request, self._window, self._index = request, window, index
-        self._followers: list[OutputBuilder] = []
-        self._grows = request.options["task"] in ("greedy", "sample")
-        self._states: list[Continuation] = []
-        self.ended = False
-
-    def poll(self) -> Output:
-        """Reads the new tokens, and ends the input once all its hypotheses have stopped."""
-        output = self._read()
-        if self._grows:
-            pairs = self.followed()
-            for follower, state in pairs:
-                follower.feed(state)
-            all_over = pairs and all(f.stopped or state.finish_reason for f, state in pairs)
-            if all_over and not output.done:
-                self._window.job.cancel(self._index)
-                self.ended = True
-        self.ended |= output.done
-        return output
-
-    def has_ended(self) -> bool:
-        if not self.ended:
-            self.poll()
-        return self.ended
-
-    def settled_texts(self, output: Output) -> Iterable[str]:
-        return self._followers[0].settled_texts(output.hypotheses[0]) if self._followers else ()
-
-    def result(self) -> Result:
-        """Once a poll has found that the input has ended."""
-        hypotheses = [follower.finish(state) for follower, state in self.followed()]
-        if self._request.options["task"] == "sample":
-            hypotheses.sort(key=lambda hypothesis: -(hypothesis.score or 0.0))
-        return Result.of(hypotheses)
-
-    def followed(self) -> list[tuple[OutputBuilder, Continuation]]:
-        """Each hypothesis as of the last poll; samples in the order of drawing."""
-        request, rest = self._request, self._request.rest
-        for number in range(len(self._followers), len(self._states)):
-            follower = OutputBuilder(
-                request.layout.tokenizer,
-                rest.get("stop", ()),
-                request.lead(self._window.rows[self._index]),
-                ()
-                if rest.get("return_end_token", True)
-                else request.options.get("eos_token_id", ()),
-                functools.partial(self._call_back, number) if "callback" in rest else None,
+    def __init__(
+        self, engine: Engine, call: PreparedCall, window: int | None = None, keep_rows: bool = True
+    ) -> None:
+        self._engine, self._call = engine, call
+        self._row = functools.cache(call.row) if keep_rows else call.row
+        self.options = call.resolved
+        self.finished = 0
+        """How many inputs have ended."""
+        # A stop string or a callback can end an input at any token, so each step is read.
+        self._watched = bool(call.settings.value("stop")) or "callback" in call.settings
+        overlap = window is None and not self._watched
+        with restated(call.spellings):
+            self._windows = Windows(
+                engine, len(call.inputs), self._row, call.options, window, overlap
             )
-            self._followers.append(follower)
-        return list(zip(self._followers, self._states, strict=True))
+        self._readers: dict[int, InputReader] = {}
+        self._results: dict[int, Result] = {}
+        self._reading, self._cancelled = threading.Lock(), False
+        self._watch: Watch | None = None
 
-    def _read(self) -> Output:
-        # Samples that have not ended are equally long.
-        known = max((len(state.ids) for state in self._states), default=0) if self._grows else 0
-        with numbered_from(self._window.start):
-            output = self._window.job.read(self._index, known)
-        if known:
-            output.hypotheses[:] = map(_extended, self._states, output.hypotheses)
-        self._states = output.hypotheses
-        return output
+    @property
+    def done(self) -> bool:
+        """Whether every input has ended, or the call has failed or been cancelled."""
+        return self._cancelled or self.finished == len(self._call.inputs)
 
-    def _call_back(self, number: int, state: Continuation, step: int) -> object:
-        tokenizer = self._request.layout.tokenizer
-        return self._request.rest["callback"](
-            Step(
-                batch_id=self._window.start + self._index,
-                hypothesis_id=number,
-                step=step,
-                token_id=state.ids[step],
-                token=tokenizer.token(state.ids[step]) if tokenizer else None,
-                log_prob=state.log_probs[step] if state.log_probs else None,
-                is_last=state.finish_reason is not None and step + 1 == len(state.ids),
-            )
-        )
+    def prompt(self, index: int) -> Input:
+        """An input as the engine got it: its `tokens`, and its forced `prefix`."""
+        return self._row(index)
 
+    def cancel(self) -> None:
+        """Stops the inputs that have not ended, and frees their memory."""
+        self._cancelled = True
+        if self._watch:
+            self._watch.close()
+        if self._reading.acquire(blocking=False):  # otherwise the reader does this as it leaves
+            try:
+                self._windows.close()
+            finally:
+                self._reading.release()
 
-def check(engine: Engine, request: PreparedCall) -> None:
-    """Raises what `results` would raise before its first step, and runs nothing."""
-    with named_as(request.spellings):
-        check_all(engine, len(request.inputs), request.row, request.options)
+    def step(self, stream: bool = True) -> list[Event]:
+        """Runs the engine for one step, or at most about 0.1 s, and returns the new events.
 
+        Without `stream`, an input's events come only at its end, which costs less.
+        """
+        with self._exclusively():
+            if not self.done:
+                self._windows.queued[0].job.advance(each_step=stream or self._watched)
+            return self._collect(stream)
 
-def results(
-    engine: Engine, request: PreparedCall, progress: Progress | None = None
-) -> Iterator[Result]:
-    """Each input's result, in order, soon after it and those before it have ended."""
-    watched = bool(request.rest.get("stop")) or "callback" in request.rest
-    jobs = windows(engine, len(request.inputs), request.row, request.options, overlap=not watched)
-    with contextlib.closing(jobs), named_as(request.spellings):
-        for window in jobs:
-            rows = [Row(request, window, index) for index in range(window.job.size)]
-            for first, row in enumerate(rows):
-                while not row.has_ended():
-                    window.job.advance(each_step=watched)
-                    if watched:
-                        _poll_started(rows[first:])
+    async def astep(self, stream: bool = True, pause: float = 0) -> list[Event]:
+        """Waits for new events, while a background thread runs the engine.
+
+        New tokens may gather for `pause` seconds. The end of an input is reported at once.
+        """
+        self._watch = watch = self._watch or Watch(driver_of(self._engine))
+        # Log-probabilities are bulky. Read all at once, they would hold up the event loop.
+        bulky = "top_log_probs" in self._call.options
+        watch.each_step = self.options.grows and (stream or self._watched or bulky)
+        watch.rests_until = 0 if self._watched else time.monotonic() + pause
+        while not self.done:
+            try:
+                await watch.wait()
+            except Exception:
+                self.cancel()
+                raise
+            with self._exclusively():
+                if events := self._collect(stream):
+                    return events
+        return []
+
+    def results(self, progress: Callable[[int], object] | None = None) -> Iterator[Result]:
+        """Hands over each input's result, in order, soon after it and those before it have ended.
+
+        `progress` gets the number of ended inputs, several times a second.
+        """
+        with self:
+            for index in range(len(self._call.inputs)):
+                while index not in self._results:
+                    if self.done:
+                        raise CancelledError(
+                            f"input {index} was cancelled, or has been handed over"
+                        )
+                    self.step(stream=False)
                     if progress:
-                        progress(window.start + window.job.size - window.job.unfinished)
-                yield row.result()
+                        progress(self.finished)
+                yield self._results.pop(index)
 
+    def __iter__(self) -> Iterator[Event]:
+        with self:
+            while not self.done:
+                yield from self.step()
 
-def _poll_started(rows: list[Row]) -> None:
-    """Inputs start in order, so the first without a token ends the look."""
-    for row in rows:
-        if not row.ended:
-            output = row.poll()
-            if not row.ended and not any(state.ids for state in output.hypotheses):
-                return
+    async def __aiter__(self) -> AsyncIterator[Event]:
+        with self:
+            while not self.done:
+                for event in await self.astep():
+                    yield event
 
+    def __enter__(self) -> Submission:
+        return self
 
-def pieces(engine: Engine, request: PreparedCall) -> Generator[str, None, Result]:
-    """The text of a request's one input, as it comes. Errors in the request are raised at once."""
-    request.layout.need_tokenizer("the input of stream", request.inputs[0])
-    if (count := request.options.get("num_return_sequences", 1)) > 1:
-        raise ValueError(f"num_return_sequences is {count}; a stream is one text, so it must be 1")
-    rows = [request.row(0)]
-    with named_as(request.spellings):
-        window = Window(engine.submit(rows, request.options), 0, rows)
+    def __exit__(self, *_: object) -> None:
+        self.cancel()
 
-    def follow() -> Generator[str, None, Result]:
-        with window.job:
-            row, shown = Row(request, window, 0), 0
-            while not row.ended:
-                window.job.advance(each_step=True)
-                for text in row.settled_texts(row.poll()):
-                    if piece := text[shown:]:
-                        shown += len(piece)
-                        yield piece
-            result = row.result()
-        if piece := (result.text or "")[shown:]:
-            yield piece
-        return result
+    @contextlib.contextmanager
+    def _exclusively(self) -> Iterator[None]:
+        """Keeps `cancel` from freeing a job while it is being read."""
+        try:
+            with self._reading, restated(self._call.spellings):
+                yield
+        except BaseException:
+            self._cancelled = True
+            raise
+        finally:
+            if self.done:
+                self.cancel()
 
-    return follow()
+    def _collect(self, stream: bool) -> list[Event]:
+        events: list[Event] = []
+        queued, each_token = self._windows.queued, stream or self._watched
+        for window in () if self.done else queued:
+            for place in window.job.news(each_token or "top_log_probs" in self._call.options):
+                if (index := window.start + place) not in self._readers:
+                    self._readers[index] = InputReader(self._call, window, place)
+                events += (new := self._readers[index].read(stream))
+                if new and (result := new[-1].result):
+                    del self._readers[index]
+                    self._results[index] = result
+                    self.finished += 1
+                    window.unended -= 1
+        while queued and not queued[0].unended:
+            self._windows.finish_first()
+            if self._watch:
+                self._watch.start()
+        return events

@@ -44,7 +44,7 @@ class ModelFacts:
         }
         return cls(library, family, {k: v for k, v in ids.items() if isinstance(v, int)})
 
-    def layout(self, spec: Spec, tokenizer: text.Tokenizer | None) -> PromptEncoder:
+    def encoder(self, spec: Spec, tokenizer: text.Tokenizer | None) -> PromptEncoder:
         return PromptEncoder(spec, tokenizer, dialogue=self.family == "unified_transformer")
 
 

@@ -1,7 +1,5 @@
 """What the HTTP server takes on. The command line reads this without importing the server."""
 
-from fast_generation.common import kinds
-
 MAX_QUEUE = 256
 """Requests that run or wait: as many as the engine's batch has rows."""
 MAX_BODY_BYTES = 4 << 20
@@ -15,9 +13,3 @@ MAX_LOGPROBS_PER_REQUEST = 1_000_000
 """Over all tokens of a request with several choices. Each takes about 60 bytes of the answer."""
 PATIENCE_SECONDS = 60
 """For a client to send its body, or to make room for more of its answer."""
-
-
-def check_counts(**counts: object) -> None:
-    for name, count in counts.items():
-        if kinds.INTEGER.check(name, count) < 1:
-            raise ValueError(f"{name} is {count}; it must be at least 1")

@@ -15,6 +15,7 @@ import jinja2.parser
 import jinja2.sandbox
 
 from fast_generation.common.files import LARGEST_SETTINGS
+from fast_generation.errors import InvalidValueError, OptionName
 from fast_generation.text.base import Tokenizer
 
 Messages = Sequence[Mapping[str, Any]]
@@ -84,7 +85,8 @@ def _render_turns(template: Mapping[str, Any], messages: Messages) -> str:
 def render(tokenizer: Tokenizer, messages: Messages) -> str:
     """The prompt that asks for the assistant's next message."""
     if not (template := _template(tokenizer)):
-        raise ValueError("messages need a chat template, and this model has none; use generate")
+        message = " need a chat template, and this model has none; use generate"
+        raise InvalidValueError(OptionName("messages"), message, code="no_chat")
     try:
         if isinstance(template, dict):
             return _render_turns(template, messages)

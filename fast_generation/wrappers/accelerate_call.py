@@ -13,24 +13,13 @@ from paddlenlp.generation.configuration_utils import DEFAULT_MAX_NEW_TOKENS
 from paddlenlp.transformers import PretrainedModel
 
 from fast_generation.common import kinds
-from fast_generation.options.resolve import named_as
+from fast_generation.errors import InvalidValueError, OptionName, restated
+from fast_generation.options.definition import OPTIONS
+from fast_generation.options.layers import Layer, Settings
 from fast_generation.wrappers.base import ignore_library
 from fast_generation.wrappers.call import WrapperCall, prepare
 from fast_generation.wrappers.paddle_op import TENSOR_TYPES, FusedModel, Tensor, as_tensor
 
-_OPTIONS = (
-    "decode_strategy",
-    "temperature",
-    "top_k",
-    "top_p",
-    "num_beams",
-    "num_beam_groups",
-    "length_penalty",
-    "early_stopping",
-    "diversity_rate",
-    "repetition_penalty",
-    "num_return_sequences",
-)
 _OPTIONS_OF_THE_MODEL = (
     "eos_token_id",
     "forced_bos_token_id",
@@ -41,6 +30,12 @@ _OPTIONS_OF_THE_MODEL = (
 """The model's config has the last word on these, where the generation config says None."""
 
 _OLD_NAMES = {"max_length": "max_new_tokens", "min_length": "min_new_tokens"}
+_IN_CONFIG = [name for name, option in OPTIONS.items() if "paddlenlp" in option.checkpoints]
+_OPTIONS = [
+    n
+    for n in ("decode_strategy", *_IN_CONFIG)
+    if n not in (*_OPTIONS_OF_THE_MODEL, *_OLD_NAMES.values())
+]
 _REFUSED = {
     "logits_processors": "the engine cannot run Python between steps (it has repetition_penalty, "
     "no_repeat_ngram_size, bad_words_ids, suppress_tokens and invalid_slices)",
@@ -104,14 +99,14 @@ class NativeCall:
             "fill_token_id": _END,
             "time_major": False,
         }
-        request = WrapperCall(self._keywords, defaults, layout)
+        call = WrapperCall(self._keywords, Settings().merge(Layer.DEFAULTS, defaults), layout)
         unknown = getattr(self._model.config, "unk_token_id", None)
-        options, layout, inputs = prepare(fused, request, unknown)
+        options, layout, inputs = prepare(fused, call, unknown)
         _follow_native(options)
         if kind == "prefix_lm":
             inputs["attention_mask"] = self._mask_of_pairs(inputs, options)
 
-        with named_as(request.spellings()):
+        with restated(call.spellings()):
             ids, scores = fused(options, layout, **inputs)
             ids = _pad_ends(ids.numpy().astype(np.int64), self._pad, options)
         if not self._drop_prompt:
@@ -233,10 +228,12 @@ def _pad_ends(
     # A result is empty only if forced tokens left fewer sequences than were asked for.
     cut = (lengths > 0) & (lengths < limit) & ~np.isin(ids, ends).any(axis=1)
     if options["clamp_to_positions"] and cut.any():
-        raise ValueError(
-            f"max_new_tokens is {limit}, but result {cut.argmax()} had not ended when "
+        raise InvalidValueError(
+            OptionName("max_new_tokens"),
+            f" is {limit}, but result {cut.argmax()} had not ended when "
             f"it filled the model's position table; lower the limit to {lengths[cut].min()}, "
-            "or shorten the prompt"
+            "or shorten the prompt",
+            code="context_length_exceeded",
         )
     ids[ids == _END] = next(iter(ends), 0) if pad is None else pad
     return ids

@@ -16,8 +16,9 @@ from fast_generation.engine.binding import check_draft, thread_count
 from fast_generation.engine.devices import choose_device
 from fast_generation.engine.packing import check_precision
 from fast_generation.models import pack
+from fast_generation.options.layers import Layer, Settings
 from fast_generation.spec import PackedModel
-from fast_generation.wrappers.call import DefaultLength, WrapperCall, run
+from fast_generation.wrappers.call import SignatureDefault, WrapperCall, run
 from fast_generation.wrappers.paddle_op import FusedModel, gpu_of, untraced
 
 # Settings that native `generate` takes from the model. A signature's own default wins.
@@ -70,7 +71,7 @@ class Wrapper(paddle.nn.Layer):
             parameters = list(inspect.signature(cls.forward).parameters.values())[1:-1]
             signature = {parameter.name: parameter.default for parameter in parameters}
             for name in signature.keys() & {"max_length", "num_beams"}:
-                signature[name] = DefaultLength(signature[name])
+                signature[name] = SignatureDefault(signature[name])
             cls._signature = signature
             cls.forward.__defaults__ = tuple(v for v in signature.values() if v is not _REQUIRED)
             # It has no control flow on tensors, so a trace may run it as it stands.
@@ -134,8 +135,7 @@ class Wrapper(paddle.nn.Layer):
     def _generate(self, variables: Mapping[str, Any]) -> Any:
         """Runs `forward`, given its `locals()`."""
         settings = self._settings
-        defaults = {name: settings.get(name) for name in _FROM_MODEL}
-        defaults.update(_BEAM_DEFAULTS)
+        omitted = dict(_BEAM_DEFAULTS)
         arguments = dict(variables["model_kwargs"])
         for name, default in self._signature.items():
             value = variables[name]
@@ -143,18 +143,20 @@ class Wrapper(paddle.nn.Layer):
                 arguments[name] = value
             else:
                 # Left as a default, it yields to an alias: `max_new_tokens` to `max_length`.
-                defaults[name] = default
+                omitted[name] = default
                 if type(value) is not type(default) or value != default:
                     arguments[name] = value
 
         bos, pad = (self._token(name, arguments) for name in ("bos_token_id", "pad_token_id"))
         pad = settings.get("pad_token_id") if pad is None else pad
         layout = {"pad_token_id": pad, "time_major": not self.trans_out}
-        request = WrapperCall(arguments, defaults, layout)
-        self._adapt(bos, request)
-        return run(self._fused, request, getattr(self.config, "unk_token_id", None))
+        own = {name: settings.get(name) for name in _FROM_MODEL}
+        defaults = Settings().merge(Layer.CHECKPOINT, own).merge(Layer.LIBRARY, omitted)
+        call = WrapperCall(arguments, defaults, layout)
+        self._adapt(bos, call)
+        return run(self._fused, call, getattr(self.config, "unk_token_id", None))
 
-    def _adapt(self, bos_token_id: int | None, request: WrapperCall) -> None:
+    def _adapt(self, bos_token_id: int | None, call: WrapperCall) -> None:
         """Adds what is particular to the kind of model, such as the meaning of `bos_token_id`."""
         raise NotImplementedError
 

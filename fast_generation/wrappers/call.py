@@ -9,7 +9,13 @@ import numpy as np
 import paddle
 
 from fast_generation.common import kinds
-from fast_generation.options import resolve as options
+from fast_generation.engine.rules import beam_rules
+from fast_generation.errors import InvalidValueError, OptionName, restated
+from fast_generation.options.definition import NAMES, OPTIONS
+from fast_generation.options.layers import Layer, Settings
+from fast_generation.options.resolve import resolve
+from fast_generation.options.tokens import Vocabulary
+from fast_generation.runtime.prompt_encoder import PromptEncoder, refuse_truncation_of_ids
 from fast_generation.spec import Spec
 from fast_generation.wrappers.paddle_op import (
     TENSOR_TYPES,
@@ -29,73 +35,72 @@ _TENSOR_INPUTS = (
     "encoder_output",
 )
 _HALVES = (paddle.float16, paddle.bfloat16)
-# The other options above the engine work on text or Python objects, and the op has neither.
-_ASKS_FOR_NOTHING = {
-    "stop": [],
-    "include_prompt_in_result": False,
-    "return_end_token": True,
-}
 
 
-class DefaultLength(int):
-    """A length limit that the user did not choose, so that the position table may lower it."""
+class SignatureDefault(int):
+    """Marks a default of a wrapper's signature, whose value must be FastGeneration's own.
+
+    `to_static` passes defaults as arguments, so nothing else tells whether the caller typed one.
+    The wrapper files it under its layer at once, and no other code sees the mark.
+    """
 
 
 @dataclass
 class WrapperCall:
     arguments: dict[str, Any]
     """The tensors and options that the user gave."""
-    defaults: dict[str, Any]
+    defaults: Settings
     layout: dict[str, Any]
     names: dict[str, str] = field(default_factory=dict)
     """What the layer's constructor calls the options in `defaults`."""
 
     def spellings(self) -> dict[str, str]:
-        given = (keyword for keyword, value in self.arguments.items() if value is not None)
-        return options.spellings(self.defaults) | self.names | options.spellings(given)
+        given = {
+            NAMES[k].name: k for k, v in self.arguments.items() if k in NAMES and v is not None
+        }
+        return self.defaults.spellings(Layer.LIBRARY) | self.names | given
 
 
-def run(fused: FusedModel, request: WrapperCall, unk_token_id: int | None = None) -> Any:
+def run(fused: FusedModel, call: WrapperCall, unk_token_id: int | None = None) -> Any:
     """Gives `ids`, or `(ids, scores)` with `return_scores`."""
-    with options.named_as(request.spellings()):
-        engine, layout, inputs = prepare(fused, request, unk_token_id)
+    with restated(call.spellings()):
+        engine, layout, inputs = prepare(fused, call, unk_token_id)
         _shape_results(engine, layout, repeats_greedy=fused.spec.kind == "decoder")
         ids, scores = fused(engine, layout, **inputs)
     return (ids, scores) if engine.get("return_scores") else ids
 
 
 def prepare(
-    fused: FusedModel, request: WrapperCall, unk_token_id: int | None = None
+    fused: FusedModel, call: WrapperCall, unk_token_id: int | None = None
 ) -> tuple[dict[str, Any], dict[str, Any], dict[str, Tensor]]:
     """The op's options, layout and inputs."""
-    keywords, layout = dict(request.arguments), dict(request.layout)
+    keywords, layout = dict(call.arguments), dict(call.layout)
     inputs = _take_inputs(keywords)
     _move_forced_tokens_to_prefix(keywords)
-    resolved = options.resolve(
-        keywords,
-        request.defaults,
-        vocab_size=fused.vocab_size,
-        lenient=True,
-        unk_token_id=unk_token_id,
-    )
-    engine, rest = resolved.engine, resolved.rest
-    for name, value in rest.items():
-        if name not in ("seed", "prefix", "truncate") and value != _ASKS_FOR_NOTHING.get(name):
-            raise ValueError(
-                f"{name}={kinds.show(value)} cannot be honoured by a layer, which maps "
-                "tensors of ids to tensors of ids; use fast_generation.load(model).generate"
+    merged = call.defaults.merge(Layer.CALL, keywords)
+    resolved = resolve(merged, Vocabulary(fused.vocab_size, unk_token_id), lenient=True)
+    engine, settings = resolved.engine, resolved.settings
+    for name, (value, _, _) in settings.items():
+        if not OPTIONS[name].suits_ids(value):
+            raise InvalidValueError(
+                OptionName(name),
+                f"={kinds.show(value)} cannot be honoured by a layer, which maps "
+                "tensors of ids to tensors of ids; use fast_generation.load(model).generate",
+                code="not_applicable",
             )
-    if keywords.get("max_length") is None and keywords.get("max_new_tokens") is None:
-        engine["clamp_to_positions"] = isinstance(request.defaults.get("max_length"), DefaultLength)
-    if truncate := rest.get("truncate"):
-        layout["max_input_tokens"] = _token_limit(truncate, fused.spec, engine)
+    engine["clamp_to_positions"] = not settings.given("max_new_tokens")
+    if settings.value("truncate"):
+        layout["max_input_tokens"] = _token_limit(settings, fused.spec)
 
-    if "seed" in rest:
-        inputs["seed"] = _seeds(rest["seed"])
-    elif engine["task"] == "sample" or engine.get("beam_rule") == "glm":
+    if "seed" in settings:
+        inputs["seed"] = _seeds(settings.value("seed"))
+    elif resolved.search == "sample" or (
+        "beam_rule" in engine and beam_rules()[engine["beam_rule"]].draws
+    ):
         ids = inputs["input_ids"]
         inputs["seed"] = draw_seed(inputs["encoder_output"] if ids is None else ids)
-    if isinstance(prefix := rest.get("prefix"), (*TENSOR_TYPES, np.ndarray)) and prefix.ndim != 1:
+    prefix = settings.value("prefix")
+    if isinstance(prefix, (*TENSOR_TYPES, np.ndarray)) and prefix.ndim != 1:
         inputs["prefix"] = prefix
         layout["prefix_pad_token_id"] = layout.get("pad_token_id")
     elif prefix is not None:
@@ -119,21 +124,13 @@ def _take_inputs(keywords: dict[str, Any]) -> dict[str, Tensor]:
     return inputs
 
 
-def _token_limit(truncate: bool | int, spec: Spec, engine: dict[str, Any]) -> int:
-    """The most tokens that `truncate` leaves a row."""
-    if spec.kind == "prefix_lm":
-        raise ValueError(
-            f"truncate={truncate} would cut the marks that frame a prefix LM's prompt; "
-            "pass max_seq_len to its tokenizer, or use fast_generation.load(model).generate"
-        )
-    if truncate is not True:
-        return min(truncate, 2**31 - 1)
-    if spec.encoder:
-        return spec.encoder.max_positions
-    assert spec.decoder
-    room = spec.decoder.max_positions - len(engine.get("static_prompt", ()))
-    new: int = engine["max_new_tokens"]
-    return max(room - (min(new, room // 2) if engine.get("clamp_to_positions") else new), 1)
+def _token_limit(settings: Settings, spec: Spec) -> int:
+    truncate, new_tokens = settings.value("truncate"), settings.value("max_new_tokens")
+    refuse_truncation_of_ids(truncate, spec)
+    static = len(settings.value("static_prompt", ()))
+    encoder = PromptEncoder(spec, None, dialogue=False)
+    limit = encoder.token_limit(truncate, new_tokens, settings.chosen("max_new_tokens"), static)
+    return min(limit or 1, 2**31 - 1)
 
 
 def _shape_results(engine: dict[str, Any], layout: dict[str, object], repeats_greedy: bool) -> None:

@@ -17,9 +17,9 @@ from fast_generation.wrappers.state import load_state
 
 
 class _DecoderOnly(Wrapper):
-    def _adapt(self, bos_token_id: int | None, request: WrapperCall) -> None:
+    def _adapt(self, bos_token_id: int | None, call: WrapperCall) -> None:
         bos = self._settings.get("bos_token_id") if bos_token_id is None else bos_token_id
-        request.layout.update(bos_token_id=bos, full_length=True)
+        call.layout.update(bos_token_id=bos, full_length=True)
 
 
 class _GPT(_DecoderOnly):

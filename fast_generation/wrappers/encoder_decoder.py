@@ -12,6 +12,7 @@ import paddle
 from paddlenlp import transformers
 from paddlenlp.transformers.model_outputs import ModelOutput
 
+from fast_generation.options.layers import Layer
 from fast_generation.wrappers.base import Wrapper, pop_trans_out
 from fast_generation.wrappers.call import WrapperCall
 from fast_generation.wrappers.paddle_op import Tensor
@@ -27,15 +28,17 @@ class _EncoderDecoder(Wrapper):
     encoder = property(get_encoder)
     decoder = property(get_decoder)
 
-    def _adapt(self, bos_token_id: int | None, request: WrapperCall) -> None:
+    def _adapt(self, bos_token_id: int | None, call: WrapperCall) -> None:
         own = self._settings
         starts = (own.get("decoder_start_token_id"), bos_token_id, own.get("bos_token_id"))
-        request.defaults["decoder_start_token_id"] = next(
-            (t for t in starts if t is not None), None
-        )
-        request.defaults["forced_bos_token_id"] = own.get("forced_bos_token_id")
-        if isinstance(output := request.arguments["encoder_output"], tuple | ModelOutput):
-            request.arguments["encoder_output"] = output[0]
+        start = next((token for token in starts if token is not None), None)
+        ids = {
+            "decoder_start_token_id": start,
+            "forced_bos_token_id": own.get("forced_bos_token_id"),
+        }
+        call.defaults = call.defaults.merge(Layer.CHECKPOINT, ids)
+        if isinstance(output := call.arguments["encoder_output"], tuple | ModelOutput):
+            call.arguments["encoder_output"] = output[0]
 
 
 class FasterBART(_EncoderDecoder):

@@ -26,6 +26,7 @@ class Graph:
     options: dict[str, Any]
     layout: dict[str, Any]
     """With `options`, the op's attributes."""
+    ids_axes: list[str]
 
 
 def _placeholder(name: str, spec: Spec) -> Tensor:
@@ -70,10 +71,23 @@ def trace(
         for hook in hooks:
             hook.remove()
     outputs = {"ids": result[0] if isinstance(result, tuple) else result, "scores": seen["scores"]}
-    return Graph(program, inputs, outputs, seen["options"], seen["layout"])
+    rows = ["batch", "slots"] if "slots" in seen["layout"] else ["batch * samples"]
+    axes = ["time", *rows] if seen["layout"].get("time_major", True) else [*rows, "time"]
+    return Graph(program, inputs, outputs, seen["options"], seen["layout"], axes)
 
 
-def save_graph(graph: Graph, folder: Path) -> str:
+def save_graph(graph: Graph, folder: Path) -> dict[str, Any]:
+    """Writes the graph's file, and returns what the manifest says of it."""
+    return {
+        "file": _save_program(graph, folder),
+        "inputs": list(graph.inputs),
+        "ids_axes": graph.ids_axes,
+        "pad_token_id": graph.layout.get("pad_token_id"),
+        "paddle": paddle.__version__,
+    }
+
+
+def _save_program(graph: Graph, folder: Path) -> str:
     """Returns the file's name. Paddle's own functions would make up names for the outputs."""
     program = graph.program
     with _static_mode(), paddle.static.program_guard(program):

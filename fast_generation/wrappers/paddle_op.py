@@ -206,7 +206,12 @@ class FusedModel(paddle.nn.Layer):
                 self.register_buffer(name, buffer, persistable=False)
             weight._share_underline_tensor_to(self._buffers[name])
         self.spec, self.precision, self._snapshot = packed.spec, packed.precision, snapshot
+        self._tensors = packed.tensors
         self.vocab_size = packed.spec.decoder.vocab_size if packed.spec.decoder else 0
+
+    def packed(self) -> PackedModel:
+        """The model as it is now. Its buffers are Paddle's tensors, which NumPy can read."""
+        return PackedModel(self.spec, self.precision, self._snapshot.weights, self._tensors)
 
     @paddle.jit.not_to_static  # type: ignore[untyped-decorator]
     def forward(
@@ -226,7 +231,8 @@ class FusedModel(paddle.nn.Layer):
         if paddle.in_dynamic_mode():
             run = core.eager._run_custom_op
             given = map(_keep_if_empty, tensors.values())
-            ids, scores = run(_OP, snapshot.weights, *given, *attributes.values())
+            with engine_library.engine_errors():
+                ids, scores = run(_OP, snapshot.weights, *given, *attributes.values())
             return ids, scores
         _check_attributes(attributes)
         buffers = self._buffers.values()

@@ -8,6 +8,7 @@ import numpy as np
 import paddle
 from paddlenlp import transformers
 
+from fast_generation.options.layers import Layer
 from fast_generation.wrappers.base import Wrapper, pop_trans_out
 from fast_generation.wrappers.call import WrapperCall
 from fast_generation.wrappers.paddle_op import Tensor
@@ -46,14 +47,14 @@ class _PrefixLM(Wrapper):
             **_split_last("token_type_ids", "decoder_type_ids", token_type_ids),
         }
 
-    def _adapt(self, bos_token_id: int | None, request: WrapperCall) -> None:
-        request.defaults["return_scores"] = True
-        request.layout["padding_side"] = "left"
+    def _adapt(self, bos_token_id: int | None, call: WrapperCall) -> None:
+        call.defaults = call.defaults.merge(Layer.LIBRARY, {"return_scores": True})
+        call.layout["padding_side"] = "left"
         # Without `bos_token_id` the prompt runs as in native `generate`. With it, that token opens
         # the target, where UNIMO's tokenizer counts positions from 0 again.
         if bos_token_id is not None:
-            request.layout["last_token_id"] = bos_token_id
-            request.layout["restart_positions"] = self._restarts_positions
+            call.layout["last_token_id"] = bos_token_id
+            call.layout["restart_positions"] = self._restarts_positions
 
 
 class FasterUnifiedTransformer(_PrefixLM):

@@ -14,10 +14,11 @@ from paddlenlp.transformers import TransformerModel
 
 from fast_generation.checkpoints import open_checkpoint, read_pdparams
 from fast_generation.models import pack
-from fast_generation.options import resolve as options
+from fast_generation.options.layers import Layer, Settings
+from fast_generation.options.search import STRATEGIES
 from fast_generation.spec import PackedModel
 from fast_generation.wrappers.base import choose_precision, ignore_library
-from fast_generation.wrappers.call import DefaultLength, WrapperCall, run
+from fast_generation.wrappers.call import SignatureDefault, WrapperCall, run
 from fast_generation.wrappers.paddle_op import FusedModel, Tensor, gpu_of, untraced
 from fast_generation.wrappers.state import load_state
 
@@ -75,7 +76,7 @@ class FasterTransformer(TransformerModel):
         beam_size: int = 4,
         topk: int = 1,
         topp: float = 0.0,
-        max_out_len: int = DefaultLength(256),
+        max_out_len: int = SignatureDefault(256),
         diversity_rate: float = 0.0,
         decoding_lib: str | None = None,
         use_fp16_decoding: bool = False,
@@ -88,10 +89,9 @@ class FasterTransformer(TransformerModel):
         threads: int | None = None,
         draft: str | None = "auto",
     ) -> None:
-        if decoding_strategy not in options.STRATEGIES:
+        if decoding_strategy not in STRATEGIES:
             raise ValueError(
-                f"decoding_strategy is {decoding_strategy!r}; "
-                f"it must be one of {list(options.STRATEGIES)}"
+                f"decoding_strategy is {decoding_strategy!r}; it must be one of {list(STRATEGIES)}"
             )
         if (
             enable_fast_encoder
@@ -198,11 +198,17 @@ class FasterTransformer(TransformerModel):
             "beam_size": self.beam_size,
             "top_k": self.topk,
             "top_p": self.topp,
-            "max_length": self.max_out_len,
             "diversity_rate": self.diversity_rate,
             "length_penalty": self.alpha,
             "decoder_start_token_id": self.bos_id,
             "eos_token_id": self.eos_id,
         }
+        # A limit that was passed to the constructor binds as one that is passed to the call does.
+        layer = Layer.LIBRARY if isinstance(self.max_out_len, SignatureDefault) else Layer.CALL
+        settings = (
+            Settings()
+            .merge(Layer.DEFAULTS, defaults)
+            .merge(layer, {"max_length": self.max_out_len})
+        )
         layout = {"pad_token_id": self.pad_id, "relative_length": self.rel_len}
-        return run(self._fused, WrapperCall(inputs | keywords, defaults, layout, _NAMES))
+        return run(self._fused, WrapperCall(inputs | keywords, settings, layout, _NAMES))

@@ -9,7 +9,7 @@ from typing import Any
 import paddle
 
 from fast_generation.common import kinds
-from fast_generation.wrappers.call import DefaultLength
+from fast_generation.wrappers.call import SignatureDefault
 from fast_generation.wrappers.native_transformer import native_transformer
 from fast_generation.wrappers.paddle_op import Tensor
 from fast_generation.wrappers.transformer import FasterTransformer, load_checkpoint
@@ -53,7 +53,7 @@ class TransformerGenerator(paddle.nn.Layer):
         eos_id: int = 1,
         pad_id: int | None = None,
         beam_size: int = 4,
-        max_out_len: int = DefaultLength(256),
+        max_out_len: int = SignatureDefault(256),
         activation: str = "relu",
         normalize_before: bool = True,
         **kwargs: Any,

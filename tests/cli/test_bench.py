@@ -94,7 +94,9 @@ def test_the_limit_reads_each_weight_once_a_pass(precision, size):
     source, step = (2 * 4 + 2) * matrix, (2 * 6 + 1) * matrix
 
     def passes(rows, options):
-        return np.array(list(least_passes(own.model, rows, run(own, rows, **options), options)))
+        return np.array(
+            list(least_passes(own.model, rows, run(own, rows, **options), options.get("num_beams")))
+        )
 
     head_extras = own.model.buffers[own.model.tensors["head.weight"]].nbytes / size - matrix
     step += head_extras

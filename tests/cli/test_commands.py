@@ -14,7 +14,7 @@ import pytest
 import fast_generation as fg
 from fast_generation.cli import commands, flags, main
 from fast_generation.common import terminal
-from fast_generation.options.resolve import NAMES
+from fast_generation.options.definition import NAMES
 from tests.generator.conftest import GPT, T5
 
 COMMAND = [sys.executable, "-m", "fast_generation"]

@@ -65,7 +65,7 @@ def manifest_reader():
         if manifest["model"] != original["model"]:
             Engine(model, threads=1)
         if manifest["defaults"] != original["defaults"]:
-            PreparedCall(export.layout, defaults, [[5, 6]], {}).row(0)
+            PreparedCall(export.encoder, defaults, [[5, 6]], {}).row(0)
 
     return read
 

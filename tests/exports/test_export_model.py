@@ -199,7 +199,7 @@ def test_paddlenlp_tokenizers_are_carried(kind, tmp_path):
     own = paddle_tokenizer(kind, tmp_path / "own")
     if kind == "llama":
         own.init_chat_template({"query": "<{{query}}>"})
-    expected = fg.load(tiny.shared("gpt"), tokenizer=own)._layout
+    expected = fg.load(tiny.shared("gpt"), tokenizer=own)._encoder
     folder = fg.export_model(harness.wrapper("gpt"), tmp_path / "export", tokenizer=own)
     prompts = [text[:40] for text in TEXTS] + [[{"role": "user", "content": "Hello"}]] * (
         kind == "llama"
@@ -207,7 +207,7 @@ def test_paddlenlp_tokenizers_are_carried(kind, tmp_path):
     rows = [expected.row("text", prompt).tokens for prompt in prompts]
     (tmp_path / "own").rename(tmp_path / "gone")
     export = read_export(folder)
-    assert [export.layout.row("text", prompt).tokens for prompt in prompts] == rows
+    assert [export.encoder.row("text", prompt).tokens for prompt in prompts] == rows
     assert list(map(export.decode, rows)) == list(map(expected.tokenizer.decode, rows))
 
 
@@ -218,7 +218,7 @@ def test_platos_list_of_special_tokens_moves_with_the_export(tmp_path):
     (own / "tokenizer_config.json").write_text(json.dumps(config | {"special_tokens_file": listed}))
     fg.export_model(tiny.shared("unified"), tmp_path / "export", tokenizer=own)
     (tmp_path / "listed.txt").unlink()
-    assert list(read_export(tmp_path / "export").layout.tokenizer._unsplit) == ["[MASK]"]
+    assert list(read_export(tmp_path / "export").encoder.tokenizer._unsplit) == ["[MASK]"]
 
 
 @pytest.mark.parametrize("as_file", [False, True])

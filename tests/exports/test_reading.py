@@ -52,7 +52,7 @@ cli.main(["export", sys.argv[1], "unused"])
 def test_loads_other_arguments_are_honoured():
     generator = fg.load(T5_EXPORT, threads=1, draft="int4", tokenizer="google-t5/t5-small")
     assert (generator.info["threads"], generator.info["draft"]) == (1, "int4")
-    assert generator._layout.tokenizer.token(3) == "▁"
+    assert generator._encoder.tokenizer.token(3) == "▁"
     with pytest.raises(ValueError, match="draft is 'int8'; for a model in int8"):
         fg.load(FIXTURES / "format-1/gpt-paddle2", draft="int8")
 

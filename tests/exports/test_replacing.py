@@ -12,8 +12,8 @@ from types import SimpleNamespace
 import pytest
 
 import fast_generation as fg
-from fast_generation import exporting as writing
-from fast_generation.exports import reading, replacing
+from fast_generation import exporting
+from fast_generation.exports import reading, replacing, writing
 from tests.exports.support import GPT_EXPORT, T5_EXPORT, cases_of, contents, copy_of
 
 
@@ -89,7 +89,7 @@ def test_the_working_directory_is_not_replaced(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("module", "step"),
-    [(writing, "write_tensors"), (writing, "_try_out"), (replacing, "_exchange")],
+    [(writing, "write_tensors"), (exporting, "_try_out"), (replacing, "_exchange")],
 )
 def test_a_killed_export_leaves_the_old_one_and_is_cleared_up(module, step, old):
     def export_and_die():
@@ -118,7 +118,7 @@ def test_two_exports_at_once_end_with_the_later_one(old, monkeypatch):
         monkeypatch.undo()
         fg.export_model(GPT_EXPORT, old)
 
-    monkeypatch.setattr(writing, "_try_out", export_another)
+    monkeypatch.setattr(exporting, "_try_out", export_another)
     assert answers_as(T5_EXPORT, fg.load(fg.export_model(T5_EXPORT, old)))
 
 

@@ -7,7 +7,7 @@ import pytest
 from paddlenlp.generation import GenerationConfig
 
 import fast_generation as fg
-from fast_generation.runtime import submission as running
+from fast_generation.runtime.submission import Submission
 from tests.support import tiny_paddle
 from tests.support.tiny_paddle import BOS, EOS, PAD
 from tests.text.vocabularies import CORPUS, paddle_tokenizer
@@ -113,8 +113,8 @@ def test_a_hundred_thousand_prompts_run_in_order_in_bounded_memory():
     model = tiny_paddle.shared("gpt")
     generator, kinds = fg.load(model), tiny_paddle.prompts((3, 1, 2, 4, 2, 1, 3))
     expected = [native(model, {"input_ids": row}, max_new_tokens=3) for row in kinds]
-    request = generator._request([kinds[i % 7] for i in range(100_000)], {"max_new_tokens": 3})
-    for index, result in enumerate(running.results(generator._engine, request)):
+    call = generator._prepare([kinds[i % 7] for i in range(100_000)], {"max_new_tokens": 3})
+    for index, result in enumerate(Submission(generator._engine, call, keep_rows=False).results()):
         assert result.ids == expected[index % 7]
         if index == 90_000:
             tracemalloc.start()

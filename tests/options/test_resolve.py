@@ -3,11 +3,14 @@
 import numpy as np
 import pytest
 
+from fast_generation.options.layers import Layer, Settings
 from fast_generation.options.resolve import resolve
+from fast_generation.options.tokens import Vocabulary
 
 
-def engine(keywords, defaults=None, **settings):
-    return resolve(keywords, defaults or {}, vocab_size=100, **settings).engine
+def engine(keywords, defaults=None, lenient=False, **vocabulary):
+    merged = Settings().merge(Layer.CHECKPOINT, defaults or {}).merge(Layer.CALL, keywords)
+    return resolve(merged, Vocabulary(100, **vocabulary), lenient=lenient).engine
 
 
 @pytest.mark.parametrize(

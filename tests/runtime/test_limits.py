@@ -66,7 +66,7 @@ def test_truncate_reads_only_part_of_a_long_text(name, gap, monkeypatch):
     generator, text = tiny_generator(name, text=True), (TEXT.replace(" ", gap) * 60)[:500_000]
     ids = tokenizer().encode(text)
     sizes = sizes_given_to(monkeypatch, "encode")
-    kept = generator._layout.row("input 0", text, 2048).tokens
+    kept = generator._encoder.row("text", text, 2048).tokens
     assert kept == (ids[-2048:] if name == "decoder" else ids[:2048])
     assert sum(sizes) < len(text) / 2
 

@@ -5,7 +5,7 @@ import paddle
 import pytest
 
 import fast_generation as fg
-from fast_generation.options import resolve as options
+from fast_generation.options import definition as options
 from tests.support import tiny_paddle as tiny
 from tests.support.reference_search import Problem, decode
 from tests.support.tiny_paddle import EOS, PAD

@@ -12,11 +12,11 @@ from pathlib import Path
 import numpy as np
 
 from fast_generation.cli.bench.trial import Trial, Workload, run_trial
+from fast_generation.engine import rules
 from fast_generation.engine.binding import check_draft, machine_peak
 from fast_generation.engine.packing import check_precision
+from fast_generation.errors import InvalidArgumentError
 from fast_generation.exports.manifest import is_export, verify
-
-PRECISIONS = ("float32", "bfloat16", "float16", "int8", "int4")
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def compare(workload: Workload, precisions: Sequence[str] | None) -> Iterator[Re
     if is_export(workload.model):
         precisions = [_exported_precision(workload.model, precisions or ())]
     else:
-        precisions = list(dict.fromkeys(["float32", *(precisions or PRECISIONS)]))
+        precisions = list(dict.fromkeys(["float32", *(precisions or rules.precisions())]))
     for precision in precisions:
         check_precision(precision)
         check_draft(workload.load.get("draft", "auto"), precision)
@@ -110,7 +110,7 @@ def _in_fresh_process(workload: Workload, precision: str, forced: list[list[int]
         receiver.close()
     if isinstance(outcome, Trial):
         return outcome
-    raise ValueError(outcome)
+    raise outcome
 
 
 def _child(
@@ -120,4 +120,5 @@ def _child(
     try:
         sender.send(run_trial(workload, precision, forced))
     except (ValueError, TypeError, OSError, MemoryError, RuntimeError) as error:
-        sender.send(str(error) or type(error).__name__)
+        plain = ValueError(str(error) or type(error).__name__)
+        sender.send(error if isinstance(error, InvalidArgumentError) else plain)

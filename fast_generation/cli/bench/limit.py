@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from fast_generation.engine import Input, Output
+from fast_generation.engine import Input
 from fast_generation.spec import PackedModel
 
 Cost = tuple[float, float]
@@ -25,9 +25,12 @@ _STEP_MATRICES = r"decoder\.layers\..*\.(qkv|q|out|up|down)\.weight"
 
 
 def least_passes(
-    model: PackedModel, rows: Sequence[Input], outputs: Sequence[Output], options: Mapping[str, Any]
+    model: PackedModel, rows: Sequence[Input], outputs: Sequence[Any], beams: int | None
 ) -> Iterator[Cost]:
-    """The passes that gave one batch its `outputs`. Attention is left out."""
+    """The passes that gave one batch its `outputs`, with `beams` in beam search.
+
+    Attention is left out.
+    """
     weight_size, products = _FORMATS[model.precision]
 
     def cost(pattern: str, size: float = weight_size) -> Cost:
@@ -47,7 +50,6 @@ def least_passes(
     lengths: list[int] = []
     for row, output in zip(rows, outputs, strict=True):
         own = [len(hypothesis.ids) - len(row.prefix) for hypothesis in output.hypotheses]
-        is_beam = options["task"] == "beam"
-        lengths += [max(own, default=0)] * options.get("num_beams", 1) if is_beam else own
+        lengths += [max(own, default=0)] * beams if beams else own
     for step in range(1, max(lengths, default=0)):
         yield body[0] + head[0], (body[1] + head[1]) * sum(length > step for length in lengths)

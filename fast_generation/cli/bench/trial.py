@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-import dataclasses
 import mmap
 import statistics
 import time
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from fast_generation.cli.bench.limit import Cost, least_passes
-from fast_generation.engine import Engine, Input, Output
+from fast_generation.engine import Input
+from fast_generation.errors import restated
+from fast_generation.generator import Generator, Submission
 from fast_generation.loading import load
-from fast_generation.runtime.windows import numbered_from
+from fast_generation.options.layers import Settings
+from fast_generation.results import Result
+
+Batch = tuple[list[Any], dict[str, Any]]
+"""The inputs and options of one call."""
 
 
 @dataclass(frozen=True)
@@ -22,9 +26,8 @@ class Workload:
     model: str
     load: dict[str, Any]
     """The arguments of `load`, but for the precision."""
-    inputs: list[Any]
-    options: dict[str, Any]
-    batch_size: int
+    batches: dict[int, Batch]
+    """By the index of their first input."""
     rounds: int
 
 
@@ -43,7 +46,8 @@ class Trial:
 
 
 class _Timed(NamedTuple):
-    outputs: list[Output]
+    submission: Submission
+    results: list[Result]
     seconds: float
     first_token_seconds: float
 
@@ -54,21 +58,23 @@ def run_trial(workload: Workload, precision: str, forced: list[list[int]] | None
     generator = load(workload.model, **workload.load, precision=precision)
     load_seconds = time.perf_counter() - begin
 
-    engine, request = generator._engine, generator._request(workload.inputs, workload.options)
-    rows, size = [request.row(index) for index in range(len(request.inputs))], workload.batch_size
-    batches = {start: rows[start : start + size] for start in range(0, len(rows), size)}
-    engine.run(batches[0], request.options)  # builds the draft and the screen
+    _time(generator, 0, workload.batches[0])  # builds the draft and the screen
     rounds = [
-        [_time(engine, start, batch, request.options) for start, batch in batches.items()]
+        [_time(generator, *item) for item in workload.batches.items()]
         for _ in range(workload.rounds)
     ]
     memory_bytes = int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
 
-    hypotheses = [output.hypotheses for timed in rounds[0] for output in timed.outputs]
+    hypotheses = [result.hypotheses for timed in rounds[0] for result in timed.results]
     tokens = sum(len(hypothesis.ids) for own in hypotheses for hypothesis in own)
     if not tokens:
         raise ValueError("these options generate no token, so there is nothing to measure")
     outputs = [own[0].ids if own else [] for own in hypotheses]
+    options, passes, rows = rounds[0][0].submission.options, list[Cost](), list[Input]()
+    beams = options.rows if options.search == "beam" else None
+    for submission, results, _, _ in rounds[0]:
+        rows += (own := [submission.prompt(index) for index in range(len(results))])
+        passes += least_passes(generator.model, own, results, beams)
     return Trial(
         info=generator.info,
         load_seconds=load_seconds,
@@ -76,44 +82,33 @@ def run_trial(workload: Workload, precision: str, forced: list[list[int]] | None
         tokens=tokens,
         seconds=statistics.median(sum(timed.seconds for timed in own) for own in rounds),
         first_token_seconds=statistics.median(t.first_token_seconds for own in rounds for t in own),
-        passes=[
-            cost
-            for batch, timed in zip(batches.values(), rounds[0], strict=True)
-            for cost in least_passes(engine.model, batch, timed.outputs, request.options)
-        ],
+        passes=passes,
         outputs=outputs,
         top_tokens=[
             token
             for row, ids in zip(rows, forced or outputs, strict=True)
             if ids
-            for token in _top_tokens(engine, row, ids, request.options)
+            for token in _top_tokens(generator, row, ids, options.settings)
         ],
     )
 
 
-def _time(engine: Engine, start: int, batch: Sequence[Input], options: Mapping[str, Any]) -> _Timed:
-    begin = time.perf_counter()
-    with numbered_from(start), engine.submit(batch, options) as job:
-        while not job.advance(each_step=True):
-            output = job.read(0)
-            if output.done or any(len(h.ids) > len(batch[0].prefix) for h in output.hypotheses):
-                break
+def _time(generator: Generator, start: int, batch: Batch) -> _Timed:
+    with restated(first_index=start), generator.submit(batch[0], **batch[1]) as submission:
+        begin, forced = time.perf_counter(), len(submission.prompt(0).prefix)
+        while forced >= 0 and not submission.done:
+            forced -= sum(len(e.ids) for e in submission.step() if e.index == e.hypothesis == 0)
         first = time.perf_counter()
-        job.wait()
-        outputs = [job.read(index) for index in range(job.size)]
-    return _Timed(outputs, time.perf_counter() - begin, first - begin)
+        results = list(submission.results())
+    return _Timed(submission, results, time.perf_counter() - begin, first - begin)
 
 
-def _top_tokens(
-    engine: Engine, row: Input, ids: list[int], options: Mapping[str, Any]
-) -> list[int]:
+def _top_tokens(generator: Generator, row: Input, ids: list[int], settings: Settings) -> list[int]:
     """The likeliest token at each place of the output, and of a decoder-only model's prompt."""
-    spec = engine.model.spec
-    row = dataclasses.replace(row, prefix=ids, max_new_tokens=None, min_new_tokens=None)
-    if spec.kind == "decoder":
-        row = Input([*row.tokens, *ids[:-1]])
-    context = {name: options.get(name) for name in ("decoder_start_token_id", "static_prompt")}
-    with engine.submit([row], {"task": "forward", **context}) as job:
-        job.wait()
-        logits = job.take_values(0).reshape(len(row.prefix or row.tokens), -1)
+    if generator.model.spec.kind == "decoder":
+        static = settings.value("static_prompt", ())
+        logits = generator.forward([[*static, *row.tokens, *ids[:-1]]])[0][len(static) :]
+    else:
+        start = settings.value("decoder_start_token_id")
+        logits = generator.forward([row.tokens], [ids], decoder_start_token_id=start)[0]
     return list(logits.argmax(axis=1).tolist())

@@ -16,7 +16,7 @@ from fast_generation.cli.files.lines import Line, Row, read_lines
 from fast_generation.cli.files.tables import HEADER_SEARCH, Table, is_bare_list, name_key
 from fast_generation.cli.flags import UsageError
 from fast_generation.common import kinds
-from fast_generation.options.resolve import NAMES
+from fast_generation.options.definition import NAMES
 
 _INPUT_KEYS = ("text", "prompt", "input", "ids", "input_ids", "messages")
 _SUFFIXES = dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl") | {".csv": "csv", ".tsv": "tsv"}

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import hashlib
 import itertools
 import json
 import secrets
@@ -21,9 +20,7 @@ from fast_generation.cli.files.lines import Row
 from fast_generation.cli.files.output import Output
 from fast_generation.cli.flags import UsageError
 from fast_generation.common.terminal import notice
-from fast_generation.engine.binding import checksum
 from fast_generation.generator import Generator
-from fast_generation.runtime.tokenizer_sources import tokenizer_contents
 
 _WITHOUT_EFFECT = ("threads", "device", "draft")  # on the results, so they may change
 _FLAGS = ("chat", "json", "line_numbers", "target", "column", "target_column")
@@ -42,18 +39,6 @@ def _describe(arguments: Namespace, digest: str | None) -> dict[str, Any]:
         if name not in _WITHOUT_EFFECT:
             run["--" + name.replace("_", "-")] = value
     return dict(json.loads(json.dumps(run, default=repr)))
-
-
-def _model_hashes(generator: Generator) -> dict[str, str]:
-    """Of the contents, not the files' dates: a job that moves to another machine copies them."""
-    model, tokenizer = generator._engine.model, generator._layout.tokenizer
-    weights = checksum([(buffer.ctypes.data, buffer.nbytes) for buffer in model.buffers])
-    contents = {
-        "the model's weights or config": f"{weights} {model.spec_json()}".encode(),
-        "the model's generation settings": repr(generator._defaults).encode(),
-        "the tokenizer's files": tokenizer_contents(tokenizer) if tokenizer else b"",
-    }
-    return {name: hashlib.sha256(data).hexdigest() for name, data in contents.items()}
 
 
 class Resumption:
@@ -79,9 +64,9 @@ class Resumption:
     def check_model(self, generator: Generator) -> None:
         """A folder may have been trained into, or a hub name updated, since the run was begun."""
         if self._note:
-            earlier, self._model = self._model, _model_hashes(generator)
+            earlier, self._model = self._model, generator.fingerprint()
             for name, then in earlier.items():
-                if then != self._model.get(name):
+                if then != self._model.get(name, then):
                     raise self._refusal(f"{name} have changed since it was begun")
 
     def unfinished(self, rows: Sequence[Row], lines_each: int) -> Sequence[Row]:

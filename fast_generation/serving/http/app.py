@@ -29,7 +29,8 @@ _ROUTES = "POST /v1/completions and /v1/chat/completions, and GET /v1/models, /h
 def check_settings(name: str, api_key: str | None, max_queue: int, max_body_bytes: int) -> None:
     """What `create_app` can refuse before a model is loaded."""
     kinds.TEXT.check("name", name)
-    limits.check_counts(max_queue=max_queue, max_body_bytes=max_body_bytes)
+    kinds.COUNT.check("max_queue", max_queue)
+    kinds.COUNT.check("max_body_bytes", max_body_bytes)
     if api_key is not None and not (isinstance(api_key, str) and api_key.strip() == api_key != ""):
         raise ValueError("api_key must be text that is not empty and has no space at either end")
 

@@ -13,12 +13,10 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from fast_generation.serving.http import replies
-from fast_generation.serving.http.driver import Driver
 from fast_generation.serving.http.errors import ApiError
-from fast_generation.serving.http.fields import read_order
+from fast_generation.serving.http.fields import read_request
 from fast_generation.serving.http.generation import Generation
 from fast_generation.serving.http.guard import TooLarge, read_body, refuse_unread
-from fast_generation.serving.http.logprobs import TokenBytes
 from fast_generation.serving.http.metrics import Metrics
 from fast_generation.serving.http.model import ServedModel
 
@@ -36,8 +34,7 @@ class Service:
 
     def __init__(self, model: ServedModel, max_queue: int, max_body_bytes: int) -> None:
         self.model, self.max_body_bytes = model, max_body_bytes
-        self.driver, self.metrics = Driver(model.engine), Metrics(model.engine)
-        self._speller = TokenBytes(model.tokenizer)
+        self.metrics = Metrics(model.generator)
         self._max_queue, self._queued = max_queue, 0
         self._reader = ThreadPoolExecutor(1, "fast-generation-reader")
 
@@ -57,8 +54,7 @@ class Service:
         """Long bodies take turns on one thread, where they hold up no stream and no short one."""
 
         def prepare() -> Generation:
-            order = read_order(body, chat, self.model.waivable)
-            return Generation(self.model, self._speller, order)
+            return Generation(self.model, read_request(body, chat))
 
         if len(body) <= _QUICK_BODY_BYTES:
             return prepare()
@@ -112,13 +108,15 @@ class _Exchange:
         try:
             with service.place_in_queue():
                 generation = await service.prepare(body, self._chat)
-                reply = replies.Reply(generation.order, service.model.name)
-                await (self._stream if generation.order.stream else self._whole)(generation, reply)
+                reply = replies.Reply(generation.request, service.model.name)
+                await (self._stream if generation.request.stream else self._whole)(
+                    generation, reply
+                )
         except Exception as error:
             await self._fail(ApiError.of(error))
 
     async def _whole(self, generation: Generation, reply: replies.Reply) -> None:
-        async with contextlib.aclosing(generation.pieces(self._service.driver)) as steps:
+        async with contextlib.aclosing(generation.pieces()) as steps:
             async for step in steps:
                 reply.add(step)
         response = Response(reply.whole(generation.usage), media_type="application/json")
@@ -126,7 +124,7 @@ class _Exchange:
         await response(self._request.scope, self._request.receive, self._send)
 
     async def _stream(self, generation: Generation, reply: replies.Reply) -> None:
-        async with contextlib.aclosing(generation.pieces(self._service.driver)) as steps:
+        async with contextlib.aclosing(generation.pieces()) as steps:
             await anext(steps)  # until here, a refusal still gets its own status
             await self._send(
                 {"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS}

@@ -1,16 +1,16 @@
-"""A request's JSON body as an `CompletionRequest`. Each field is honoured or refused by name."""
+"""A request's JSON body as a `CompletionRequest`. Each field is honoured or refused by name."""
 
 from __future__ import annotations
 
 import difflib
 import json
-from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
 from fast_generation.common import kinds
-from fast_generation.exports.defaults import with_slices
-from fast_generation.options.resolve import NAMES
+from fast_generation.options import tokens
+from fast_generation.options.definition import NAMES
+from fast_generation.options.foreign import UNSUPPORTED
 from fast_generation.serving import limits
 from fast_generation.serving.http.errors import ApiError
 from fast_generation.serving.http.inputs import read_messages, read_prompts, show
@@ -35,7 +35,7 @@ _WITHOUT_EFFECT = (
     "prompt_cache_retention",
 )
 # What the server cannot do, with the values that do not ask for it.
-_UNSUPPORTED: dict[str, tuple[object, ...]] = {
+_CANNOT: dict[str, tuple[object, ...]] = {
     "frequency_penalty": (0,),
     "presence_penalty": (0,),
     "suffix": ("",),
@@ -56,6 +56,8 @@ _UNSUPPORTED: dict[str, tuple[object, ...]] = {
 
 @dataclass
 class CompletionRequest:
+    """A request to either endpoint, read and checked."""
+
     chat: bool
     model: str | None = None
     prompts: list[Any] = field(default_factory=list)
@@ -73,21 +75,20 @@ class CompletionRequest:
     include_usage: bool = False
 
 
-def read_order(body: bytes, chat: bool, waivable: Collection[str]) -> CompletionRequest:
-    """`waivable` are the checkpoint's settings that the engine lacks, which null turns off."""
+def read_request(body: bytes, chat: bool) -> CompletionRequest:
     fields = _parse(body)
-    _check_names(fields, chat, waivable)
-    order = CompletionRequest(chat)
-    order.model = _read(fields, "model", kinds.TEXT)
+    _check_names(fields, chat)
+    request = CompletionRequest(chat)
+    request.model = _read(fields, "model", kinds.TEXT)
     if (needed := "messages" if chat else "prompt") not in fields:
         raise ApiError(f"{needed} is missing", needed, code="missing_required_parameter")
-    order.prompts = [read_messages(fields[needed])] if chat else read_prompts(fields[needed])
-    _read_options(fields, order, waivable)
-    _read_streaming(fields, order)
-    _read_counts(fields, order)
-    _read_logprobs(fields, order)
-    _read_bias(fields.get("logit_bias"), order)
-    return order
+    request.prompts = [read_messages(fields[needed])] if chat else read_prompts(fields[needed])
+    _read_options(fields, request)
+    _read_streaming(fields, request)
+    _read_counts(fields, request)
+    _read_logprobs(fields, request)
+    _read_bias(fields.get("logit_bias"), request)
+    return request
 
 
 def _parse(body: bytes) -> dict[str, Any]:
@@ -100,18 +101,18 @@ def _parse(body: bytes) -> dict[str, Any]:
     return fields
 
 
-def _check_names(fields: dict[str, Any], chat: bool, waivable: Collection[str]) -> None:
+def _check_names(fields: dict[str, Any], chat: bool) -> None:
     own, foreign = (_FOR_CHAT, _FOR_TEXT) if chat else (_FOR_TEXT, _FOR_CHAT)
-    known = {*_SHARED, *own, *_OPTIONS, *_WITHOUT_EFFECT, *_UNSUPPORTED}
+    known = {*_SHARED, *own, *_OPTIONS, *_WITHOUT_EFFECT, *_CANNOT}
     for name, value in fields.items():
-        if name not in known and not (name in waivable and value is None):
+        if name not in known and not (name in UNSUPPORTED and value is None):
             close = difflib.get_close_matches(name[:100], known, n=1, cutoff=0.7)
             advice = f"did you mean {close[0]}?" if close else "leave it out"
             if name in foreign:
                 advice = f"it belongs to /v1/{'' if chat else 'chat/'}completions"
             message = f"{name[:100]} is not a field of this request; {advice}"
             raise ApiError(message, name[:100], code="unknown_parameter")
-        if name in _UNSUPPORTED and value is not None and value not in _UNSUPPORTED[name]:
+        if name in _CANNOT and value is not None and value not in _CANNOT[name]:
             advice = "use repetition_penalty" if name.endswith("_penalty") else "leave it out"
             message = f"{name} is {show(value)}, which this server does not support; {advice}"
             raise ApiError(message, name, code="unsupported_parameter")
@@ -131,19 +132,19 @@ def _read_within(fields: dict[str, Any], name: str, kind: kinds.Kind, low: int, 
     return value
 
 
-def _read_options(
-    fields: dict[str, Any], order: CompletionRequest, waivable: Collection[str]
-) -> None:
+def _read_options(fields: dict[str, Any], request: CompletionRequest) -> None:
     _read_within(fields, "temperature", kinds.NUMBER, 0, 2)
     _read_within(fields, "top_p", kinds.NUMBER, 0, 1)
     for name, value in fields.items():
-        if (name in NAMES or name in waivable) and not (name in _OPENAI_OPTIONS and value is None):
+        if (name in NAMES or name in UNSUPPORTED) and not (
+            name in _OPENAI_OPTIONS and value is None
+        ):
             _check_size(name, value)
-            order.options[name] = value
+            request.options[name] = value
     if fields.get("stop") == "":
-        order.options["stop"] = []
+        request.options["stop"] = []
     try:
-        order.options = with_slices(order.options)
+        request.options = tokens.from_json(request.options)
     except ValueError as error:
         raise ApiError(str(error), "invalid_slices") from None
 
@@ -155,37 +156,39 @@ def _check_size(name: str, value: Any) -> None:
         raise ApiError(f"{name} has {count} entries; the most is {limits.MAX_OPTION_ENTRIES}", name)
 
 
-def _set(order: CompletionRequest, option: str, name: str, value: int | None) -> None:
+def _set(request: CompletionRequest, option: str, name: str, value: int | None) -> None:
     """Sets one of our options from OpenAI's field `name`."""
     if value is None:
         return
     for keyword in (option, *NAMES[option].aliases):
-        if (other := order.options.pop(keyword, None)) not in (None, value):
-            both = f"{name} is {value} and {order.spellings.get(keyword, keyword)} is {show(other)}"
+        if (other := request.options.pop(keyword, None)) not in (None, value):
+            both = (
+                f"{name} is {value} and {request.spellings.get(keyword, keyword)} is {show(other)}"
+            )
             raise ApiError(f"{both}, but they mean the same; pass one of them", name)
-    order.options[option], order.spellings[option] = value, name
+    request.options[option], request.spellings[option] = value, name
 
 
-def _read_counts(fields: dict[str, Any], order: CompletionRequest) -> None:
+def _read_counts(fields: dict[str, Any], request: CompletionRequest) -> None:
     for name in ("max_tokens", "max_completion_tokens"):
-        _set(order, "max_new_tokens", name, _read(fields, name, kinds.INTEGER))
+        _set(request, "max_new_tokens", name, _read(fields, name, kinds.INTEGER))
     n, best_of = (
         _read_within(fields, name, kinds.INTEGER, 1, limits.MAX_SEQUENCES_PER_PROMPT)
         for name in ("n", "best_of")
     )
     if best_of in (None, n or 1):
-        _set(order, "num_return_sequences", "n", n)
+        _set(request, "num_return_sequences", "n", n)
         return
     if best_of < (n or 1):
         raise ApiError(f"best_of is {best_of}; it must be at least n, which is {n}", "best_of")
-    if order.stream:
+    if request.stream:
         raise ApiError("best_of knows its choice only at the end; leave out stream", "best_of")
-    _set(order, "num_return_sequences", "best_of", best_of)
-    order.best, order.options["return_scores"] = n or 1, True
+    _set(request, "num_return_sequences", "best_of", best_of)
+    request.best, request.options["return_scores"] = n or 1, True
 
 
-def _read_streaming(fields: dict[str, Any], order: CompletionRequest) -> None:
-    order.stream = bool(_read(fields, "stream", kinds.SWITCH))
+def _read_streaming(fields: dict[str, Any], request: CompletionRequest) -> None:
+    request.stream = bool(_read(fields, "stream", kinds.SWITCH))
     if (settings := fields.get("stream_options")) is None:
         return
     if (
@@ -195,25 +198,25 @@ def _read_streaming(fields: dict[str, Any], order: CompletionRequest) -> None:
     ):
         message = f"stream_options is {show(settings)}; only include_usage can be turned on"
         raise ApiError(message, "stream_options")
-    order.include_usage = bool(_read(settings, "include_usage", kinds.SWITCH))
+    request.include_usage = bool(_read(settings, "include_usage", kinds.SWITCH))
 
 
-def _read_logprobs(fields: dict[str, Any], order: CompletionRequest) -> None:
-    if order.chat:
+def _read_logprobs(fields: dict[str, Any], request: CompletionRequest) -> None:
+    if request.chat:
         count = _read_within(fields, "top_logprobs", kinds.INTEGER, 0, limits.MAX_LOGPROBS)
         if _read(fields, "logprobs", kinds.SWITCH):
-            order.logprobs = count or 0
+            request.logprobs = count or 0
         elif count:
             raise ApiError(f"top_logprobs is {count}, so logprobs must be true", "top_logprobs")
     elif fields.get("logprobs") is not False:
-        order.logprobs = _read_within(fields, "logprobs", kinds.INTEGER, 0, limits.MAX_LOGPROBS)
-    order.echo = bool(_read(fields, "echo", kinds.SWITCH))
-    if order.echo and order.logprobs is not None:
+        request.logprobs = _read_within(fields, "logprobs", kinds.INTEGER, 0, limits.MAX_LOGPROBS)
+    request.echo = bool(_read(fields, "echo", kinds.SWITCH))
+    if request.echo and request.logprobs is not None:
         message = "echo with logprobs is not supported: only new tokens get them; leave out one"
         raise ApiError(message, "echo", code="unsupported_parameter")
 
 
-def _read_bias(bias: Any, order: CompletionRequest) -> None:
+def _read_bias(bias: Any, request: CompletionRequest) -> None:
     if bias is None:
         return
     if not isinstance(bias, dict) or not all(
@@ -221,4 +224,4 @@ def _read_bias(bias: Any, order: CompletionRequest) -> None:
     ):
         message = f'logit_bias is {show(bias)}; it can only ban ids, as in {{"50256": -100}}'
         raise ApiError(message, "logit_bias", code="unsupported_parameter")
-    order.banned = [int(key) for key, value in bias.items() if value]
+    request.banned = [int(key) for key, value in bias.items() if value]

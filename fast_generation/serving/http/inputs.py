@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from fast_generation.common import kinds
-from fast_generation.runtime.prompt_encoder import is_conversation
 from fast_generation.serving import limits
 from fast_generation.serving.http.errors import ApiError
 
@@ -27,7 +26,7 @@ def read_prompts(prompt: Any) -> list[Any]:
     if isinstance(prompts, list) and len(prompts) > limits.MAX_PROMPTS:
         message = f"prompt holds {len(prompts)} prompts; the most is {limits.MAX_PROMPTS}"
         raise ApiError(f"{message}, so send several requests", "prompt")
-    if not (isinstance(prompts, list) and prompts) or any(map(is_conversation, prompts)):
+    if not (isinstance(prompts, list) and prompts) or any(map(kinds.is_conversation, prompts)):
         message = f"prompt is {show(prompt)}; it must be text or a list of ids, or a list of those"
         raise ApiError(message, "prompt")
     return prompts

@@ -8,7 +8,6 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from fast_generation.engine import TopLogProbs
 from fast_generation.text.base import INCOMPLETE, Tokenizer
 
 _IMPOSSIBLE = -9999.0  # OpenAI's stand-in for minus infinity, which JSON lacks
@@ -50,20 +49,20 @@ def _name(spelling: bytes) -> str:
 
 
 class LogprobsBuilder:
-    """For one choice, whose tokens come a few at a time."""
+    """Builds the `logprobs` object of one choice, whose tokens come a few at a time."""
 
-    def __init__(self, speller: TokenBytes, chat: bool, offset: int) -> None:
-        self._speller, self._chat, self._offset = speller, chat, offset
+    def __init__(self, token_bytes: TokenBytes, chat: bool, offset: int) -> None:
+        self._token_bytes, self._chat, self._offset = token_bytes, chat, offset
         self._characters = codecs.getincrementaldecoder("utf-8")("replace")
         self._first = True
 
-    def list(self, ids: Sequence[int], tops: Sequence[TopLogProbs]) -> dict[str, Any]:
+    def list(self, ids: Sequence[int], tops: Sequence[Any]) -> dict[str, Any]:
         tokens = []
-        for token_id, top in zip(ids, tops):
+        for token_id, (own, likeliest) in zip(ids, tops):
             tokens.append(
                 [
-                    (self._speller.spell(candidate, self._first), max(log_prob, _IMPOSSIBLE))
-                    for candidate, log_prob in ((token_id, top.chosen), *top.best)
+                    (self._token_bytes.spell(candidate, self._first), max(log_prob, _IMPOSSIBLE))
+                    for candidate, log_prob in ((token_id, own), *likeliest)
                 ]
             )
             self._first &= not tokens[-1][0][0]

@@ -8,18 +8,18 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from fast_generation.engine import Engine
+from fast_generation.generator import Generator
 
 _PREFIX = "fast_generation_"
 _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 50, 100, 250)
 
 
 class _EngineCollector(Collector):
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, generator: Generator) -> None:
+        self._generator = generator
 
     def collect(self) -> Iterator[Metric]:
-        state = self._engine.info()
+        state = self._generator.stats
         for family, name, meaning in (
             (GaugeMetricFamily, "cache_bytes", "Keys and values in use."),
             (CounterMetricFamily, "passes", "Passes through the model, each for a whole batch."),
@@ -29,9 +29,9 @@ class _EngineCollector(Collector):
 
 
 class Metrics:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, generator: Generator) -> None:
         self.registry = registry = CollectorRegistry()
-        registry.register(_EngineCollector(engine))
+        registry.register(_EngineCollector(generator))
         ProcessCollector(registry=registry)
 
         def counter(name: str, meaning: str, *labels: str) -> Counter:

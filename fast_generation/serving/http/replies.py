@@ -30,15 +30,15 @@ def _counts(usage: Usage) -> dict[str, int]:
 
 
 class Reply:
-    def __init__(self, order: CompletionRequest, model: str) -> None:
-        self._order = order
-        chat = "chat.completion.chunk" if order.stream else "chat.completion"
+    def __init__(self, request: CompletionRequest, model: str) -> None:
+        self._request = request
+        chat = "chat.completion.chunk" if request.stream else "chat.completion"
         self._head: dict[str, Any] = {
-            "id": f"{'chatcmpl' if order.chat else 'cmpl'}-{secrets.token_hex(12)}",
-            "object": chat if order.chat else "text_completion",
+            "id": f"{'chatcmpl' if request.chat else 'cmpl'}-{secrets.token_hex(12)}",
+            "object": chat if request.chat else "text_completion",
             "created": int(time.time()),
             "model": model,
-        } | ({"usage": None} if order.include_usage else {})
+        } | ({"usage": None} if request.include_usage else {})
         self._begun: set[int] = set()
         self._choices: dict[int, str] = {}
 
@@ -46,7 +46,7 @@ class Reply:
         """Whole choices. Each is encoded as it comes, which keeps a large reply's steps short."""
         for piece in pieces:
             message = {"role": "assistant", "content": piece.text, "refusal": None}
-            content = {"message": message} if self._order.chat else {"text": piece.text}
+            content = {"message": message} if self._request.chat else {"text": piece.text}
             self._choices[piece.index] = _encode(
                 {"index": piece.index, **content, "logprobs": piece.logprobs, **_ending(piece)}
             )
@@ -60,13 +60,13 @@ class Reply:
         return "".join(event(self._head | {"choices": [c]}) for p in pieces for c in self._steps(p))
 
     def last_events(self, usage: Usage) -> str:
-        if not self._order.include_usage:
+        if not self._request.include_usage:
             return DONE
         return event(self._head | {"choices": [], "usage": _counts(usage)}) + DONE
 
     def _steps(self, piece: Piece) -> Iterator[dict[str, Any]]:
         """The role, the text and the end each have a chunk of their own."""
-        chat = self._order.chat
+        chat = self._request.chat
         empty = {"index": piece.index, "logprobs": None, "finish_reason": None}
         if chat and piece.index not in self._begun:
             self._begun.add(piece.index)

@@ -46,8 +46,9 @@ def import_server() -> None:
             f"Paddle Serving is not installed ({error}); run "
             "`python -m fast_generation.serving.install_paddle_serving`"
         ) from error
-    except TypeError as error:
-        if "Descriptors cannot" not in str(error):
+    except TypeError:
+        protobuf = importlib.import_module("google.protobuf.internal.api_implementation")
+        if protobuf.Type() == "python":
             raise
         raise RuntimeError(
             "Paddle Serving needs the pure-Python protobuf, and another is loaded: import "

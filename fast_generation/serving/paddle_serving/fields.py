@@ -7,10 +7,9 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fast_generation.cli.tasks import json_line
 from fast_generation.common import kinds
-from fast_generation.exports.defaults import with_slices
-from fast_generation.results import Result
+from fast_generation.options import tokens
+from fast_generation.results import Result, to_json
 
 _KEYS = ("text", "inputs", "options")
 _PROFILE = "pipeline.profile"  # what PipelineClient adds for profile=True
@@ -34,11 +33,11 @@ def read_fields(fields: Mapping[str, Any]) -> dict[str, Any]:
             f"options is {kinds.show(options)}; it must hold options by name, "
             'such as {"num_beams": 4}'
         )
-    return {"inputs": inputs, **with_slices(options)}
+    return {"inputs": inputs, **tokens.from_json(options)}
 
 
 def write_fields(request: Mapping[str, Any], results: Sequence[Result]) -> dict[str, str]:
-    fields = {"results": f"[{', '.join(json_line(result).rstrip() for result in results)}]"}
+    fields = {"results": f"[{', '.join(map(to_json, results))}]"}
     if "text" in request and len(results) == 1 and results[0].text is not None:
         return {"text": results[0].text} | fields
     return fields

@@ -15,9 +15,8 @@ from paddle_serving_server.pipeline.error_catch import CustomExceptionCode as Co
 
 from fast_generation import loading
 from fast_generation.common.terminal import notice
-from fast_generation.exports import choose_defaults
 from fast_generation.generator import Generator
-from fast_generation.runtime import submission as running
+from fast_generation.options.layers import given_settings
 from fast_generation.serving.paddle_serving import config
 from fast_generation.serving.paddle_serving.fields import read_fields, write_fields
 
@@ -72,9 +71,7 @@ class GenerationOp(Op):
             notice(f"op {self.name} runs no Paddle predictor, so it ignores {', '.join(keys)}")
         self.generator, self._loader = self._open(local), os.getpid()
         if self._options:
-            engine, layout = self.generator._engine, self.generator._layout
-            defaults = choose_defaults(layout, self.generator._defaults, self._options)
-            self.generator = Generator(engine, layout, defaults)
+            self.generator = self.generator.with_defaults(**self._options)
         self.generator.generate([])  # refuses defaults that no request could run with
 
     def _open(self, local: Mapping[str, Any]) -> Generator:
@@ -117,8 +114,9 @@ class GenerationOp(Op):
                 raise TimeoutError(f"op {self.name} has a timeout of {self._timeout * 1000:g} ms")
 
         try:
-            request = self.generator._request(options.pop("inputs"), options)
-            results = list(running.results(self.generator._engine, request, check_time))
+            inputs = options.pop("inputs")
+            given_settings(options)  # a client may name options, but no other keyword of `submit`
+            results = list(self.generator.submit(inputs, **options).results(check_time))
         except (ValueError, TypeError) as error:
             return None, Code.INPUT_PARAMS_ERROR.value, str(error)
         except TimeoutError as error:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from fast_generation.exports.defaults import check_choice
+from fast_generation.options.defaults import check_defaults
 from fast_generation.serving import limits
 from fast_generation.serving.ray.replica import Replica
 
@@ -34,7 +34,7 @@ def deployment(
 
     replica, name = Replica(source, load), os.fspath(source) if name is None else name
     check_settings(name, api_key, max_queue, max_body_bytes)
-    check_choice(options)
+    check_defaults(options)
 
     def build() -> Any:
         return create_app(

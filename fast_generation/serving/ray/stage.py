@@ -6,7 +6,6 @@ import dataclasses
 import hashlib
 import json
 import os
-import re
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,8 +14,9 @@ import pyarrow as pa
 import ray
 from ray.data import ActorPoolStrategy, Dataset
 
-from fast_generation.exports.defaults import check_choice
-from fast_generation.serving import limits
+from fast_generation.common import kinds
+from fast_generation.errors import InvalidArgumentError, the_only_one
+from fast_generation.options.defaults import check_defaults
 from fast_generation.serving.ray.replica import Replica
 
 # Stated, not inferred: a batch of failed rows must have the same schema as any other.
@@ -49,8 +49,9 @@ def generate(
     `seed_column`, or without that column a hash of `seed` and its input.
     """
     replica = Replica(source, load)
-    check_choice(options)
-    limits.check_counts(replicas=replicas, batch_size=batch_size)
+    check_defaults(options)
+    kinds.COUNT.check("replicas", replicas)
+    kinds.COUNT.check("batch_size", batch_size)
     reserved = replicas * replica.resources["num_cpus"]
     if ray.is_initialized() and reserved + 1 > (cpus := ray.cluster_resources().get("CPU", 0)):
         warnings.warn(  # not an error, because a cluster may grow
@@ -85,8 +86,8 @@ class Generate:
     ) -> None:
         self._column, self._output, self._seed_column = column, output, seed_column
         self._generator, self._options = replica.load(), dict(options)
-        self._generator.generate([], **options)  # a bad option fails the job, not each row
-        self._seed = self._generator._request([], self._options).rest.get("seed")  # or an export's
+        checked = self._generator.submit([], **options)  # a bad option fails the job, not each row
+        self._seed = checked.options.settings.value("seed")  # it may be an export's
 
     def __call__(self, batch: pa.Table) -> pa.Table:
         self._check(batch.schema)
@@ -121,11 +122,12 @@ class Generate:
 
     def _answers(self, inputs: list[Any], seeds: list[int | None] | None) -> list[dict[str, Any]]:
         """Halves a batch until each refused row is alone. A refusal comes before any work."""
+        options: dict[str, Any] = self._options | {"seed": seeds}
         try:
-            results = self._generator.generate(inputs, **self._options | {"seed": seeds})
-        except (ValueError, TypeError) as error:
+            results = self._generator.generate(inputs, **options)
+        except InvalidArgumentError as error:
             if len(inputs) == 1:
-                return [{"error": re.sub(r"\b(input|seed)( 0\b|\[0\])", r"the \1", str(error))}]
+                return [{"error": error.describe(the_only_one)}]
             halves = slice(len(inputs) // 2), slice(len(inputs) // 2, None)
             return [row for h in halves for row in self._answers(inputs[h], seeds and seeds[h])]
         return [dataclasses.asdict(result) for result in results]

@@ -28,7 +28,7 @@ def wait_for_queue(client, count):
 
 
 def test_an_answer_is_the_same_alone_and_among_32_others_good_and_bad(client, tiny, monkeypatch):
-    everything = [[0, tiny._layout.decoder.vocab_size]]
+    everything = [[0, tiny._encoder.decoder.vocab_size]]
     kinds = [
         {"temperature": 0, "logprobs": 2},
         {"temperature": 0.8, "n": 3, "stop": "e"},
@@ -144,7 +144,7 @@ def test_a_reader_that_never_reads_loses_its_place(tiny, monkeypatch):
 
 
 def test_a_long_tokenisation_holds_up_nobody(client, tiny, monkeypatch):
-    began, release, tokenizer = threading.Event(), threading.Event(), tiny._layout.tokenizer
+    began, release, tokenizer = threading.Event(), threading.Event(), tiny._encoder.tokenizer
 
     def slow(text, encode=tokenizer.encode):
         if text.startswith("slow"):

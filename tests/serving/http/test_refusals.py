@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from openai.types import ErrorObject
 
 import fast_generation as fg
-from fast_generation.options.resolve import NAMES
+from fast_generation.options.definition import NAMES
 from fast_generation.serving import http, limits
 from tests.serving.http.support import MESSAGES, PROMPT, serving, serving_app
 
