@@ -1,7 +1,11 @@
 #include "common/json.h"
 
+#include <cerrno>
 #include <charconv>
+#include <clocale>
 #include <cmath>
+#include <cstdio>
+#include <cstdlib>
 #include <limits>
 
 #include "common/error.h"
@@ -10,6 +14,39 @@ namespace fg {
 namespace {
 
 constexpr int kMaxDepth = 16;
+
+#ifdef __cpp_lib_to_chars
+std::from_chars_result read_double(const std::string& word, double& value) {
+  return std::from_chars(word.data(), word.data() + word.size(), value);
+}
+
+char* write_double(char* first, char* last, double value) {
+  return std::to_chars(first, last, value, std::chars_format::scientific).ptr;
+}
+#else
+// Before GCC 11, <charconv> converts only integers. The C functions need the "C" locale, because
+// the process's own may use a decimal comma.
+const locale_t kCLocale = newlocale(LC_ALL_MASK, "C", nullptr);
+
+std::from_chars_result read_double(const std::string& word, double& value) {
+  char* stop;
+  errno = 0;
+  value = strtod_l(word.c_str(), &stop, kCLocale);
+  // Unlike from_chars, strtod takes a plus sign and hexadecimal, and reports subnormal numbers.
+  if (stop == word.data() || word[0] == '+' || word.find_first_of("xX\v\f") != std::string::npos) {
+    return {word.data(), std::errc::invalid_argument};
+  }
+  const bool out_of_range = errno == ERANGE && std::fpclassify(value) != FP_SUBNORMAL;
+  return {stop, out_of_range ? std::errc::result_out_of_range : std::errc()};
+}
+
+char* write_double(char* first, char* last, double value) {
+  const locale_t previous = uselocale(kCLocale);
+  first += std::snprintf(first, last - first, "%.16e", value);
+  uselocale(previous);
+  return first;
+}
+#endif
 
 class Parser {
  public:
@@ -53,7 +90,7 @@ class Parser {
       json.number = word == "true";
     } else if (word != "null") {
       const char* last = word.data() + word.size();
-      const auto [stop, problem] = std::from_chars(word.data(), last, json.number);
+      const auto [stop, problem] = read_double(word, json.number);
       if (problem == std::errc::invalid_argument || stop != last) fail("a value");
       // No range accepts NaN, so the option's own check names the number.
       if (problem != std::errc()) json.number = std::numeric_limits<double>::quiet_NaN();
@@ -113,9 +150,7 @@ void write_json(std::string& out, float value) {
   } else {
     // As a double, so that Python reads the very same number; scientific, so that it is no int.
     char digits[32];
-    out.append(digits, std::to_chars(digits, digits + sizeof digits, static_cast<double>(value),
-                                     std::chars_format::scientific)
-                           .ptr);
+    out.append(digits, write_double(digits, digits + sizeof digits, value));
   }
 }
 
