@@ -17,9 +17,11 @@ extern const Kernels kernels_generic, kernels_avx2, kernels_avx512, kernels_neon
 // The AVX-512 table, less the kernels whose extensions this processor lacks.
 static Kernels usable_avx512() {
   Kernels table = kernels_avx512;
+#ifdef FG_AVX512_BF16
   if (!__builtin_cpu_supports("avx512bf16")) {
     table.products[int(Precision::kBfloat16)] = table.bfloat16_widening;
   }
+#endif
   if (!__builtin_cpu_supports("avx512vnni")) {
     for (const Precision precision : {Precision::kInt8, Precision::kInt4}) {
       table.products[int(precision)] = kernels_avx2.products[int(precision)];

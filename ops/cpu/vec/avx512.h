@@ -57,6 +57,7 @@ FG_INLINE void store_low_bytes(std::byte* to, Vec a) {
 
 // The rest needs BF16 or VNNI. kernels.cc puts other kernels in their place where those are
 // missing.
+#ifdef FG_AVX512_BF16
 #define FG_HAS_BFLOAT16_DOT
 
 FG_INLINE Vec to_bfloat16_pairs(Vec first, Vec second) {
@@ -66,6 +67,7 @@ FG_INLINE Vec to_bfloat16_pairs(Vec first, Vec second) {
 FG_INLINE Vec dot_pairs(Vec a, Vec b, Vec sum) {
   return {_mm512_dpbf16_ps(sum.all, __m512bh(a.all), __m512bh(b.all))};
 }
+#endif
 
 struct Ints {
   __m512i all;
