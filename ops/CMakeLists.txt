@@ -18,6 +18,9 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 find_package(Threads REQUIRED)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 9)
+  link_libraries(stdc++fs)  # GCC 8 keeps std::filesystem in a library of its own
+endif()
 
 # The compiler may not fuse a multiply and an add by itself: it would do so in one code path and
 # not in another, and a token's result would depend on its neighbours.
@@ -51,8 +54,15 @@ endfunction()
 add_kernels(generic)
 if(FG_SIMDE OR CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_kernels(avx2 -mavx2 -mfma -mf16c)
+  # GCC before 10 has no BF16 instructions. Without them, bfloat16 weights are widened to float32.
+  include(CheckCXXCompilerFlag)
+  check_cxx_compiler_flag(-mavx512bf16 FG_COMPILER_HAS_BF16)
+  if(FG_COMPILER_HAS_BF16 OR FG_SIMDE)
+    add_compile_definitions(FG_AVX512_BF16)
+    set(bf16 -mavx512bf16)
+  endif()
   # GCC 12's own AVX-512 header trips the two warnings.
-  add_kernels(avx512 -mavx512f -mavx512bw -mavx512vnni -mavx512bf16 -mfma
+  add_kernels(avx512 -mavx512f -mavx512bw -mavx512vnni ${bf16} -mfma
     -Wno-uninitialized $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64")
   add_kernels(neon -march=armv8.2-a+dotprod)

@@ -1,7 +1,6 @@
 #include "cpu/memory.h"
 
 #include <pthread.h>
-#include <sanitizer/asan_interface.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -11,6 +10,17 @@
 #include <new>
 
 #include "common/machine.h"
+
+// Many compilers are installed without the sanitizers, so only a sanitized build needs the header.
+#ifndef __has_feature
+#define __has_feature(name) 0
+#endif
+#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(memory, bytes) ((void)0)
+#define ASAN_UNPOISON_MEMORY_REGION(memory, bytes) ((void)0)
+#endif
 
 namespace fg::cpu {
 namespace {
