@@ -1,5 +1,6 @@
 #include "common/machine.h"
 
+#include <dirent.h>
 #include <sched.h>
 #include <sys/resource.h>
 
@@ -14,17 +15,38 @@
 namespace fg {
 namespace {
 
-// Lines are "id:controllers:path", and version 2 names no controllers.
+// Whether `name` is an item of a comma-separated list.
+bool lists(const std::string& list, const std::string& name) {
+  return ("," + list + ",").find("," + name + ",") != std::string::npos;
+}
+
+// The folder where version 1 mounts a controller. It is named after all the controllers that share
+// it, not always in the kernel's order: on CentOS 7, "cpuacct,cpu" is mounted as "cpu,cpuacct".
+std::string controller_mount(const std::string& mounts, const std::string& controller) {
+  std::string found = controller;
+  if (DIR* folder = opendir(mounts.c_str())) {
+    while (const dirent* entry = readdir(folder)) {
+      if (lists(entry->d_name, controller)) found = entry->d_name;
+    }
+    closedir(folder);
+  }
+  return mounts + "/" + found;
+}
+
+// The folders of the process's cgroups for a controller, and those of their ancestors.
 std::vector<std::string> cgroup_folders(const std::string& root, const std::string& controller) {
+  const std::string mounts = root + "/sys/fs/cgroup";
   std::vector<std::string> folders;
   std::ifstream groups(root + "/proc/self/cgroup");
+  // Each line is "id:controllers:path". Version 2 names no controllers.
   for (std::string line; std::getline(groups, line);) {
     const size_t first = line.find(':') + 1, second = line.find(':', first);
     const std::string names = line.substr(first, second - first);
-    if (!names.empty() && names.find(controller) == std::string::npos) continue;
+    if (!names.empty() && !lists(names, controller)) continue;
+    const std::string mount = names.empty() ? mounts : controller_mount(mounts, controller);
     const std::string path = line.substr(second + 1) + "/";
     for (size_t end = 0; (end = path.find('/', end)) != std::string::npos; ++end) {
-      folders.push_back(root + "/sys/fs/cgroup/" + names + path.substr(0, end));
+      folders.push_back(mount + path.substr(0, end));
     }
   }
   return folders;
@@ -57,11 +79,17 @@ int cgroup_cpus(const std::string& root) {
 int64_t cgroup_free_bytes(const std::string& root) {
   int64_t bytes = INT64_MAX;
   for (const std::string& folder : cgroup_folders(root, "memory")) {
-    // Cached files count as free, since the system drops them before it kills anything.
-    if (int64_t limit; std::ifstream(folder + "/memory.max") >> limit) {
-      bytes = std::min(bytes, limit - field(folder + "/memory.stat", "anon"));
-    } else if (std::ifstream(folder + "/memory.limit_in_bytes") >> limit) {
-      bytes = std::min(bytes, limit - field(folder + "/memory.stat", "total_rss"));
+    // Cached files count as free, since the system drops them before it kills anything. Shared
+    // memory is reported among them, but cannot be dropped.
+    const std::string stat = folder + "/memory.stat";
+    // Past memory.high the process is not killed, but it is slowed almost to a halt.
+    for (const char* name : {"/memory.max", "/memory.high"}) {
+      if (int64_t limit; std::ifstream(folder + name) >> limit) {
+        bytes = std::min(bytes, limit - field(stat, "anon") - field(stat, "shmem"));
+      }
+    }
+    if (int64_t limit; std::ifstream(folder + "/memory.limit_in_bytes") >> limit) {
+      bytes = std::min(bytes, limit - field(stat, "total_rss") - field(stat, "total_shmem"));
     }
   }
   return bytes;

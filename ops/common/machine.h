@@ -8,14 +8,15 @@ namespace fg {
 
 constexpr int kMaxThreads = 256;
 
-// The CPUs of its affinity mask, within its cgroups' quota.
+// The number of CPUs in the process's affinity mask, capped by its cgroups' quota.
 int usable_cpus();
 
-// What it could still take, by the account of the system, its cgroups and its resource limits.
+// The memory that the process can still allocate, given the system's free memory, its cgroups'
+// limits and its resource limits.
 int64_t free_host_bytes();
 
 // The tightest limits of the process's cgroups, of version 1 or 2, and of their ancestors.
-// Tests have a `root` that stands in for "/".
+// Tests pass a `root` that stands in for "/".
 int cgroup_cpus(const std::string& root = "");
 int64_t cgroup_free_bytes(const std::string& root = "");
 

@@ -1,4 +1,4 @@
-foreach(name kernels engine)
+foreach(name kernels engine common)
   add_executable(test_${name} tests/test_${name}.cc ${objects})
   target_link_libraries(test_${name} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
   add_test(NAME ${name} COMMAND test_${name})
