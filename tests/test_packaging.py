@@ -107,7 +107,8 @@ def test_sdist(source, tmp_path):
 
 
 def test_git_url_brings_the_op_and_no_paddle(source, tmp_path):
-    folder = install(tmp_path / "environment", f"git+file://{source}", borrow_packages=False)
+    requirement = f"fast-generation @ git+file://localhost{source}"
+    folder = install(tmp_path / "environment", requirement, borrow_packages=False)
     assert translate(folder) == TRANSLATION
     assert list(folder.glob("lib/python*/site-packages/paddle*")) == []
     # The op was built against a Paddle that is now gone, and serves another copy of that version.
