@@ -1,4 +1,13 @@
-"""Puts a new export in a folder's place in one step, so that readers find the old or the new."""
+"""Puts a new export in a folder's place in one step, so that readers find the old or the new.
+
+Whatever else the user keeps in the folder is linked or moved, never copied, so that open files and
+working directories stay valid. Each export has a hidden work folder beside its destination:
+
+    lock         locked for as long as the export runs
+    new/         the new export; after the swap, the old one
+    old/         the old export, on file systems that cannot swap two names
+    destination  the folder's name and the new export's file names, written before anything is moved
+"""
 
 from __future__ import annotations
 
@@ -31,7 +40,7 @@ def check_destination(folder: str | os.PathLike[str]) -> Path:
         problem = "is a file; name a folder"
     elif any(path.iterdir()) and not has_manifest(path):
         problem = f"has files but no export's {MANIFEST}; name a new folder, or delete this one"
-    elif path.is_mount() or Path.cwd().is_relative_to(path):
+    elif path.is_mount() or Path.cwd() == path:
         problem = "is a mount point or the working directory, and cannot be replaced in one step; "
         problem += "name a new folder inside it, or work from elsewhere"
     else:
@@ -45,28 +54,46 @@ def replacing(folder: Path) -> Iterator[Path]:
     folder.parent.mkdir(parents=True, exist_ok=True)
     prefix = f".{folder.name[:40]}.exporting-"
     for abandoned in folder.parent.glob(f"{glob.escape(prefix)}*/lock"):
-        _remove_unless_locked(abandoned)
-    with (
-        tempfile.TemporaryDirectory(prefix=prefix, dir=folder.parent) as work,
-        Path(work, "unlocked").open("w") as lock,
-    ):
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        Path(work, "unlocked").rename(Path(work, "lock"))  # others find it only once it is held
-        new = Path(work, "new")
-        new.mkdir()
-        yield new
-        for path in (*new.iterdir(), new):
-            _flush(path)
-        _publish(new, folder)
-        _flush(folder.parent)
+        with contextlib.suppress(OSError), abandoned.open("r+") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)  # fails unless its export was killed
+            _clean_up(abandoned.parent)
+    work = Path(tempfile.mkdtemp(prefix=prefix, dir=folder.parent))
+    with (work / "unlocked").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            (work / "unlocked").rename(work / "lock")  # others find it only once it is held
+            new = work / "new"
+            new.mkdir()
+            yield new
+            for path in (*new.iterdir(), new):
+                _flush(path)
+            _publish(new, folder)
+            _flush(folder.parent)
+        finally:
+            _clean_up(work)
 
 
-def _remove_unless_locked(lock: Path) -> None:
-    """Clears up after an export that was killed, unless it holds the only copy of an older one."""
-    with contextlib.suppress(OSError), lock.open("r+") as file:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        if not (lock.with_name("old").exists() and lock.with_name("new").exists()):
-            shutil.rmtree(lock.parent)
+def _clean_up(work: Path) -> None:
+    """Deletes a work folder, but first returns the user's files that are in it to their folder."""
+    new, old, destination = work / "new", work / "old", work / "destination"
+    if destination.exists() and (note := destination.read_bytes()):
+        name, *written = os.fsdecode(note).split("/")
+        folder = work.with_name(name)
+        if old.exists() and new.exists():  # the export stopped between the two renames of a swap
+            old.rename(folder)
+        for entry in (*_users_entries(new, written), *_users_entries(old, written)):
+            target = folder / entry.name
+            while os.path.lexists(target) and not os.path.samestat(entry.lstat(), target.lstat()):
+                target = folder / f"{target.name}.kept"  # the name was taken meanwhile
+            entry.rename(target)
+        destination.unlink()
+    shutil.rmtree(work, ignore_errors=True)
+
+
+def _users_entries(folder: Path, written: list[str]) -> list[Path]:
+    """The files and subfolders that are no part of an export, such as a server's config."""
+    entries = folder.iterdir() if folder.exists() else ()
+    return [e for e in entries if e.name not in written and not any(map(e.match, _OWN_FILES))]
 
 
 def _flush(path: Path) -> None:
@@ -78,18 +105,29 @@ def _flush(path: Path) -> None:
 
 
 def _publish(new: Path, folder: Path) -> None:
-    if check_destination(folder).exists():  # checked again, because exporting takes a while
-
-        def own_files(parent: str, names: list[str]) -> list[str]:
-            if Path(parent) != folder:
-                return []
-            return [n for n in names if (new / n).exists() or any(map(Path(n).match, _OWN_FILES))]
-
-        # What the user keeps there, such as a server's config, stays; so do the permissions.
-        shutil.copytree(folder, new, symlinks=True, ignore=own_files, dirs_exist_ok=True)
-        _exchange(new, folder)
-    else:
+    if not check_destination(folder).exists():  # checked again, because exporting takes a while
         new.rename(folder)
+        return
+    written, destination = [path.name for path in new.iterdir()], new.with_name("destination")
+    destination.write_bytes(os.fsencode("/".join([folder.name, *written])))
+    _flush(destination)
+    for entry in _users_entries(folder, written):
+        _carry_over(entry, new / entry.name)
+    shutil.copystat(folder, new)
+    _exchange(new, folder)
+
+
+def _carry_over(entry: Path, target: Path) -> None:
+    """Links `entry` where that is possible, so that its path is never missing, or else moves it."""
+    try:
+        os.link(entry, target, follow_symlinks=False)
+    except OSError:  # a subfolder, or a file system without hard links
+        try:
+            entry.rename(target)
+        except FileNotFoundError:
+            pass  # it was deleted meanwhile
+        except OSError as error:
+            raise OSError(error.errno, f"{entry} cannot be moved ({error.strerror})") from error
 
 
 def _exchange(new: Path, folder: Path) -> None:
@@ -99,10 +137,5 @@ def _exchange(new: Path, folder: Path) -> None:
     if (code := ctypes.get_errno()) not in (errno.EINVAL, errno.ENOSYS):
         raise OSError(code, os.strerror(code), str(folder))
     # Some file systems, such as NFS, cannot swap two names.
-    old = new.with_name("old")
-    try:
-        folder.rename(old)
-        new.rename(folder)
-    finally:
-        if not folder.exists():
-            old.rename(folder)
+    folder.rename(new.with_name("old"))
+    new.rename(folder)

@@ -2,10 +2,13 @@
 
 import ctypes
 import errno
+import itertools
 import multiprocessing
 import os
 import resource
+import shutil
 import signal
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -149,3 +152,139 @@ def test_a_file_system_that_cannot_swap_names(old, monkeypatch):
     assert contents(old) == contents(GPT_EXPORT)
     assert answers_as(T5_EXPORT, fg.load(fg.export_model(T5_EXPORT, old)))
     assert list(old.parent.iterdir()) == [old]
+
+
+@pytest.fixture(params=["usual", "without_exchange", "without_links"])
+def any_file_system(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> None:
+    def refuse(*_: object, **__: object) -> None:
+        raise OSError(errno.EPERM, "as on FAT")
+
+    if request.param == "without_exchange":
+        request.getfixturevalue(request.param)
+    elif request.param == "without_links":
+        monkeypatch.setattr(os, "link", refuse)
+
+
+def add_users_files(folder: Path) -> dict[str, int]:
+    """Gives the folder a file, a subfolder and links. Returns their inodes."""
+    (folder / "logs").mkdir()
+    (folder / "logs/run.log").write_text("a")
+    (folder / "run.log").write_text("a")
+    (folder / "latest").symlink_to("logs")
+    (folder / "dead").symlink_to("gone")
+    return users_inodes(folder)
+
+
+def users_inodes(folder: Path) -> dict[str, int]:
+    names = ("logs", "logs/run.log", "run.log", "latest", "dead")
+    return {name: (folder / name).lstat().st_ino for name in names}
+
+
+def assert_holds_only(fixture: Path, folder: Path, inodes: dict[str, int]) -> None:
+    assert answers_as(fixture, fg.load(folder)) and users_inodes(folder) == inodes
+    users = {path.name for path in folder.iterdir()} - contents(fixture).keys()
+    assert users == {"logs", "run.log", "latest", "dead"}
+    assert list(folder.parent.iterdir()) == [folder]
+
+
+@pytest.mark.usefixtures("any_file_system")
+def test_the_users_files_stay_the_same_files(old: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    inodes = add_users_files(old)
+    monkeypatch.chdir(old / "logs")
+    with (old / "run.log").open("a") as outer, Path("run.log").open("a") as inner:
+        fg.export_model(T5_EXPORT, old)
+        outer.write("b")
+        inner.write("c")
+    assert ((old / "run.log").read_text(), (old / "logs/run.log").read_text()) == ("ab", "ac")
+    assert Path.cwd() == old / "logs"
+    assert_holds_only(T5_EXPORT, old, inodes)
+
+
+def test_files_that_appear_during_the_swap_are_kept(
+    old: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    def write_then_exchange(new: Path, folder: Path) -> None:
+        monkeypatch.undo()
+        assert (old / "run.log").read_text() == "a"  # a linked file is never missing
+        (old / "late.txt").write_text("late")
+        (old / "logs").mkdir()
+        (old / "logs/run.log").write_text("again")
+        replacing._exchange(new, folder)
+
+    add_users_files(old)
+    monkeypatch.setattr(replacing, "_exchange", write_then_exchange)
+    fg.export_model(T5_EXPORT, old)
+    names = ("late.txt", "logs/run.log", "logs.kept/run.log")
+    assert [(old / name).read_text() for name in names] == ["late", "a", "again"]
+
+
+@pytest.mark.usefixtures("any_file_system")
+def test_a_subfolder_that_cannot_move_leaves_everything_as_it_was(
+    old: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    inodes, rename, listed = add_users_files(old), Path.rename, Path.iterdir
+
+    def refuse_the_mount(path: Path, target: Path) -> Path:
+        if path.name == "mount":
+            raise OSError(errno.EBUSY, "Busy")
+        return rename(path, target)
+
+    (old / "mount").mkdir()
+    monkeypatch.setattr(Path, "rename", refuse_the_mount)
+    monkeypatch.setattr(Path, "iterdir", lambda path: sorted(listed(path)))  # after "logs"
+    with pytest.raises(OSError, match=f"{old}/mount cannot be moved .Busy"):
+        fg.export_model(T5_EXPORT, old)
+    (old / "mount").rmdir()
+    assert_holds_only(GPT_EXPORT, old, inodes)
+
+
+@pytest.mark.usefixtures("any_file_system")
+@pytest.mark.parametrize("ending", ["killed", "interrupted"])
+def test_no_file_is_lost_wherever_an_export_stops(ending: str, tmp_path: Path) -> None:
+    """Stops after the first rename, then after the second, and so on until the export succeeds."""
+
+    def replace(folder: Path, fixture: Path) -> None:
+        with replacing.replacing(folder) as new:
+            shutil.copytree(fixture, new, dirs_exist_ok=True)
+
+    def replace_and_stop(folder: Path, renames: int) -> None:
+        rename, counter = Path.rename, itertools.count(1)
+
+        def rename_and_stop(path: Path, target: Path) -> None:
+            rename(path, target)
+            if next(counter) == renames:
+                os.kill(os.getpid(), signal.SIGKILL if ending == "killed" else signal.SIGINT)
+
+        Path.rename = rename_and_stop
+        replace(folder, T5_EXPORT)
+
+    for renames in itertools.count(1):
+        folder = copy_of(GPT_EXPORT, tmp_path / str(renames))
+        inodes = add_users_files(folder)
+        if exit_status_of(partial(replace_and_stop, folder, renames)) == 0:
+            break
+        replace(folder, T5_EXPORT)
+        assert_holds_only(T5_EXPORT, folder, inodes)
+    assert renames > 3
+
+
+def test_a_killed_exports_files_go_back_to_its_own_folder(tmp_path: Path) -> None:
+    """Work folders are named after only the first 40 characters of their destination."""
+    first, second = (tmp_path / ("x" * 40 + end) for end in "12")
+    inodes = add_users_files(shutil.copytree(GPT_EXPORT, first))
+
+    def export_and_die() -> None:
+        replacing._exchange = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+        fg.export_model(T5_EXPORT, first)
+
+    assert exit_status_of(export_and_die) == -signal.SIGKILL
+    shutil.rmtree(fg.export_model(T5_EXPORT, second))
+    assert_holds_only(GPT_EXPORT, first, inodes)
+
+
+def test_an_exports_file_with_an_unusual_name_is_replaced(old: Path) -> None:
+    for content in ("first", "second"):
+        with replacing.replacing(old) as new:
+            shutil.copytree(T5_EXPORT, new, dirs_exist_ok=True)
+            (new / "custom.bpe").write_text(content)
+    assert contents(old) == contents(T5_EXPORT) | {"custom.bpe": b"second"}
