@@ -38,7 +38,7 @@ class _PickledArray(Record):
             content = str(data, "utf-8").encode("latin1") if as_text else data
             return np.frombuffer(content, dtype).reshape(shape, order="F" if is_fortran else "C")
 
-        return Tensor(shape, str(dtype), raw, file.release)
+        return Tensor(shape, str(dtype), raw, file)
 
 
 _STAND_INS = {
@@ -57,7 +57,7 @@ def _joined(slices: list[Tensor], shape: tuple[int, ...]) -> Tensor:
     def raw() -> Array:
         return np.concatenate([piece.raw() for piece in slices]).reshape(shape)
 
-    return Tensor(shape, slices[0].dtype, raw, slices[0].release)
+    return Tensor(shape, slices[0].dtype, raw, slices[0].file)
 
 
 def read_pdparams(path: str | os.PathLike[str]) -> Weights:

@@ -93,8 +93,8 @@ def reading(path: Path) -> Iterator[MappedFile]:
     """Maps `path`. A damaged pickle can raise almost anything: here it is a ValueError."""
     checked(path)
     try:
-        file = MappedFile(path)
-        yield file
+        with MappedFile(path).guarded() as file:
+            yield file
     except OSError as error:
         raise OSError(f"{path} cannot be read: {error.strerror or error}") from error
     except Exception as error:

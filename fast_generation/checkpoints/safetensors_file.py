@@ -17,7 +17,7 @@ _DTYPES = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "uint16
 def safetensors_format(path: Path) -> str | None:
     """The framework that the file says it was written for. Checks the file's header too."""
     try:
-        with safe_open(checked(path), "np") as file:
+        with MappedFile(checked(path)).guarded(), safe_open(path, "np") as file:
             return (file.metadata() or {}).get("format")
     except SafetensorError as error:
         raise ValueError(
@@ -26,14 +26,14 @@ def safetensors_format(path: Path) -> str | None:
 
 
 def read_safetensors(path: Path) -> Weights:
-    safetensors_format(path)
-    file = MappedFile(path)
-    start = 8 + int.from_bytes(file.view[:8], "little")
-    header = json.loads(bytes(file.view[8:start]))
+    with MappedFile(checked(path)).guarded() as file:
+        safetensors_format(path)
+        start = 8 + int.from_bytes(file.mapping[:8], "little")
+        header = json.loads(file.mapping[8:start])
     header.pop("__metadata__", None)
     weights = {}
     for name, entry in header.items():
         shape, dtype = tuple(entry["shape"]), _DTYPES.get(entry["dtype"], entry["dtype"])
         raw = partial(file.array, start + entry["data_offsets"][0], shape, dtype)
-        weights[name] = Tensor(shape, dtype, raw, file.release)
+        weights[name] = Tensor(shape, dtype, raw, file)
     return weights

@@ -96,6 +96,6 @@ def read_torch(path: Path) -> Weights:
             strides = tuple(step * dtype.itemsize for step in steps)
             raw = partial(file.array, start, shape, dtype.name, strides)
             identity = (path, start, shape, strides)
-            tensor = Tensor(shape, dtype.name, raw, file.release, identity=identity)
+            tensor = Tensor(shape, dtype.name, raw, file, identity=identity)
             weights[checked_name(name)] = tensor
     return weights

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from fast_generation.checkpoints import Checkpoint
+from fast_generation.checkpoints.weights import guarded
 from fast_generation.engine.packing import Packer
 from fast_generation.models import bart, gpt, gptj, llama, opt, t5, transformer, unimo
 from fast_generation.models.assembly import assemble
@@ -67,4 +68,5 @@ def pack(
     checkpoint: Checkpoint, precision: str = "float32", take_weights: bool = False
 ) -> PackedModel:
     """With `take_weights`, a live model's parameters are freed once everything has been checked."""
-    return assemble(describe(checkpoint), Packer(precision), take_weights)
+    with guarded(checkpoint.weights):
+        return assemble(describe(checkpoint), Packer(precision), take_weights)
