@@ -5,6 +5,8 @@ import zlib  # noqa: F401  Paddle 2.6 exports a zlib of its own, and crashes if 
 
 from hypothesis import settings
 
+pytest_plugins = ["tests.support.near_ties"]
+
 # A shell starts background jobs with Ctrl-C ignored, and the processes of tests would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from fast_generation.engine import Engine, Input
+from tests.support import near_ties
 from tests.support.reference_model import START_TOKEN, VOCABULARY, tiny_model
 from tests.support.reference_search import TIE, NoTokenLeftError, Problem, decode
 
@@ -76,6 +77,7 @@ def _check_search(arguments, read):
     for found, wanted in pairs:
         ids, wanted_ids = [tuple(h.ids) for h in found], [h.ids for h in wanted]
         if ids != wanted_ids and expected.margin < TIE:
+            near_ties.record()
             return output
         assert ids == wanted_ids
         _check_scores(problem, found, [h.score for h in wanted])

@@ -4,6 +4,7 @@ import numpy as np
 import paddle
 import pytest
 
+from tests.support import near_ties
 from tests.support import tiny_paddle as tiny
 from tests.support.reference_beams import Beam
 from tests.support.reference_search import TIE, Problem, decode
@@ -37,13 +38,15 @@ def assert_slots(result, arguments):
     assert (ids.dtype, scores.dtype) == (paddle.int32, paddle.float32)
     assert ids.shape[1:] == scores.shape == [len(arguments), beams * (1 + with_alive)]
     expected = [decode(task="beam", num_return_sequences=beams, **one) for one in arguments]
-    decided = [index for index, one in enumerate(expected) if one.margin > TIE]
-    assert decided
-    for index in decided:
-        slots = expected[index].hypotheses + expected[index].alive * with_alive
+    for index, one in enumerate(expected):
+        slots = one.hypotheses + one.alive * with_alive
         slots += [EMPTY] * (ids.shape[2] - len(slots))
         filled = [[*slot.ids, *[EOS] * (ids.shape[0] - len(slot.ids))] for slot in slots]
-        assert ids.numpy()[:, index].T.tolist() == filled
+        found = ids.numpy()[:, index].T.tolist()
+        if found != filled and one.margin < TIE:
+            near_ties.record()
+            continue
+        assert found == filled
         assert scores.numpy()[index] == pytest.approx([slot.score for slot in slots], abs=1e-3)
 
 
