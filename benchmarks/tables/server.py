@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from statistics import median, quantiles
 
+from benchmarks.tables import trust
 from benchmarks.tables.markdown import Results, mb, met, paragraphs, table
 
 _MODES = ("whole", "streamed")
@@ -52,17 +53,9 @@ def _added(mode: str, tokens: str, times: Results) -> list[str]:
 
 
 def soak_checks(result: Results) -> list[tuple[str, str, str, bool]]:
-    """What is checked, its result, its bound, and whether that is met."""
-    (early, late), (middle, p99) = result["resident"], result["probe_seconds"]
-    growth = f"{late / early - 1:+.1%} ({mb(early)} to {mb(late)} MB)"
-    spread = f"{p99 / middle:.2f} ({p99:.2f} s and {middle:.2f} s, of {result['probes']:,})"
-    texts = result["probe_texts"]
-    return [
-        ("Requests neither answered nor refused", str(result["lost"]), "0", not result["lost"]),
-        ("Different texts from the probe", str(texts), "1", texts == 1),
-        ("Growth of resident memory", growth, "under 2%", late < 1.02 * early),
-        ("The probe's 99th percentile over its median", spread, "2", p99 <= 2 * middle),
-    ]
+    """Returns the checks of every soak test, and before them that no request was lost."""
+    lost = ("Requests neither answered nor refused", str(result["lost"]), "0", not result["lost"])
+    return [lost, *trust.soak_checks(result, decimals=2)]
 
 
 def soak(result: Results) -> str:

@@ -25,11 +25,12 @@ def refusals(callers: Results) -> str:
     return table(["", "Calls past a limit", "The slowest refusal", "Seconds", "Under 1"], rows)
 
 
-def soak_checks(result: Results) -> list[tuple[str, str, str, bool]]:
-    """What is checked, its result, its bound, and whether that is met."""
+def soak_checks(result: Results, decimals: int = 3) -> list[tuple[str, str, str, bool]]:
+    """Returns each check's name, its result, its bound, and whether the bound is met."""
     (early, late), (middle, p99) = result["resident"], result["probe_seconds"]
     growth = f"{late / early - 1:+.1%} ({mb(early)} to {mb(late)} MB)"
-    spread = f"{p99 / middle:.2f} ({p99:.3f} s and {middle:.3f} s, of {result['probes']:,})"
+    times = f"{p99:.{decimals}f} s and {middle:.{decimals}f} s"
+    spread = f"{p99 / middle:.2f} ({times}, of {result['probes']:,})"
     texts = result["probe_texts"]
     return [
         ("Different texts from the probe", str(texts), "1", texts == 1),

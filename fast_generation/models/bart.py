@@ -9,10 +9,10 @@ import numpy as np
 
 from fast_generation.checkpoints import Checkpoint
 from fast_generation.checkpoints.weights import Array
-from fast_generation.models.blueprint import Blueprint, make_stack
+from fast_generation.models.blueprint import Blueprint, encoder_decoder_spec, make_stack
 from fast_generation.models.config import Config
 from fast_generation.models.parts import fairseq_layer, paddle_layer, shared_embedding
-from fast_generation.spec import Spec, Stack
+from fast_generation.spec import Stack
 
 
 class _Arrangement(NamedTuple):
@@ -65,13 +65,7 @@ def describe(checkpoint: Checkpoint) -> Blueprint:
     if not paddle:
         config.agree("num_attention_heads", "encoder_attention_heads")
     pre_norm, learned_positions = _ARRANGEMENTS[checkpoint.family]
-    spec = Spec(
-        kind="encoder_decoder",
-        hidden_size=hidden,
-        embedding_size=hidden,
-        encoder=_stack(checkpoint, "encoder"),
-        decoder=_stack(checkpoint, "decoder"),
-    )
+    spec = encoder_decoder_spec(hidden, partial(_stack, checkpoint))
     model = Blueprint(checkpoint, spec, checkpoint.family if paddle else "model")
     tied = not paddle and config.flag("tie_word_embeddings", True)
     for side in ("encoder", "decoder"):

@@ -34,6 +34,12 @@ def make_stack(hidden_size: int, heads: int, **switches: Any) -> Stack:
     return Stack(heads=heads, **(usual | switches))
 
 
+def encoder_decoder_spec(hidden: int, stack: Callable[[str], Stack], **switches: Any) -> Spec:
+    """Builds the `Spec` whose stacks are `stack("encoder")` and `stack("decoder")`."""
+    switches |= {"encoder": stack("encoder"), "decoder": stack("decoder")}
+    return Spec(kind="encoder_decoder", hidden_size=hidden, embedding_size=hidden, **switches)
+
+
 def _fusing_order(entry: tuple[str, str]) -> int:
     """Parts are fused in the order in which they are added: q, k, v, and gate, up."""
     return {"k": 1, "v": 2, "up": 1}.get(entry[0].rpartition(".")[2], 0)

@@ -52,6 +52,7 @@ def describe_gpt2(checkpoint: Checkpoint) -> Blueprint:
     config.require(scale_attn_by_inverse_layer_idx=False, add_cross_attention=False)
     hidden = config.width("n_embd")
     heads = config.heads("n_head", hidden, alias="num_attention_heads")
+    scaled = config.flag("scale_attn_weights", True)
     stack = make_stack(
         hidden,
         heads,
@@ -60,9 +61,7 @@ def describe_gpt2(checkpoint: Checkpoint) -> Blueprint:
         vocab_size=config.size("vocab_size"),
         max_positions=config.size("n_positions"),
         activation=config.activation("activation_function", "gelu_new"),
-        attention_scale=(hidden // heads) ** -0.5
-        if config.flag("scale_attn_weights", True)
-        else 1.0,
+        attention_scale=(hidden // heads) ** -0.5 if scaled else 1.0,
         norm_epsilon=config.epsilon("layer_norm_epsilon", 1e-5),
     )
     spec = Spec(kind="decoder", hidden_size=hidden, embedding_size=hidden, decoder=stack)

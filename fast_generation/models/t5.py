@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fast_generation.checkpoints import Checkpoint
-from fast_generation.models.blueprint import Blueprint, make_stack
+from fast_generation.models.blueprint import Blueprint, encoder_decoder_spec, make_stack
 from fast_generation.models.config import ACTIVATIONS, MOST_HEADS, WIDEST_HEAD, Config
 from fast_generation.models.parts import shared_embedding
-from fast_generation.spec import Spec, Stack
+from fast_generation.spec import Stack
 
 # T5 has no position table. The encoder's limit bounds its attention, which is quadratic.
 _MAX_POSITIONS = {"encoder": 16384, "decoder": 2**20}
@@ -99,14 +100,8 @@ def describe(checkpoint: Checkpoint) -> Blueprint:
     paddle, hidden = checkpoint.library == "paddlenlp", config.width("d_model")
     tied = config.flag("tie_word_embeddings", True)
     scaled = tied if paddle else config.flag("scale_decoder_outputs", tied)
-    spec = Spec(
-        kind="encoder_decoder",
-        hidden_size=hidden,
-        embedding_size=hidden,
-        encoder=_stack(checkpoint, "encoder"),
-        decoder=_stack(checkpoint, "decoder"),
-        head_scale=hidden**-0.5 if scaled else 1.0,
-    )
+    head_scale = hidden**-0.5 if scaled else 1.0
+    spec = encoder_decoder_spec(hidden, partial(_stack, checkpoint), head_scale=head_scale)
     model = Blueprint(checkpoint, spec, "t5")
     for side in ("encoder", "decoder"):
         model.embedding(side, *shared_embedding(side, tied and not paddle))

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from fast_generation.checkpoints import Checkpoint
 from fast_generation.checkpoints.weights import Array
-from fast_generation.models.blueprint import Blueprint, make_stack
+from fast_generation.models.blueprint import Blueprint, encoder_decoder_spec, make_stack
 from fast_generation.models.config import Config
 from fast_generation.models.parts import paddle_layer
-from fast_generation.spec import Spec, Stack
+from fast_generation.spec import Stack
 
 _LANGUAGES = {"encoder": "src", "decoder": "trg"}
 
@@ -39,13 +41,7 @@ def describe(checkpoint: Checkpoint) -> Blueprint:
             embedding[:, pad_id] = 0
         return embedding
 
-    spec = Spec(
-        kind="encoder_decoder",
-        hidden_size=hidden,
-        embedding_size=hidden,
-        encoder=_stack(config, "encoder"),
-        decoder=_stack(config, "decoder"),
-    )
+    spec = encoder_decoder_spec(hidden, partial(_stack, config))
     model = Blueprint(checkpoint, spec, base="")
     for side, language in _LANGUAGES.items():
         owners = (language, "src") if shared else (language,)

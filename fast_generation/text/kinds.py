@@ -56,8 +56,8 @@ def kind_of(files: TokenizerFiles, family: str) -> str:
 def frame(tokenizer: Tokenizer, kind: str) -> tuple[list[int], list[int]]:
     """The ids that go before and after an input's text."""
     config, special = tokenizer.files.config, tokenizer.special
-    start, end, language = special.get("bos_token"), special.get("eos_token"), "en_XX"
-    language = config.get("src_lang") or language
+    start, end = special.get("bos_token"), special.get("eos_token")
+    language = config.get("src_lang") or "en_XX"
     if kind in ("gpt2", "qwen2", "llama"):
         paddle_llama = kind == "llama" and tokenizer.files.library == "paddlenlp"
         head = [start] if config.get("add_bos_token", paddle_llama) else []
