@@ -15,7 +15,7 @@ __all__ = ["Checkpoint", "open_checkpoint", "open_state_dict", "read_pdparams"]
 
 
 def open_checkpoint(source: object) -> Checkpoint:
-    """`source` is a hub name, a folder or a PaddleNLP model. No weight is read yet."""
+    """Opens a hub name, a folder or a PaddleNLP model, without reading any weight yet."""
     if not isinstance(source, str | os.PathLike):
         return open_model(source)
     path = Path(source).expanduser()

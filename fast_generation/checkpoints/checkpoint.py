@@ -1,4 +1,4 @@
-"""What every source of a model is turned into."""
+"""`Checkpoint`: a model's config and weights, in the same form whatever their source."""
 
 from __future__ import annotations
 
@@ -18,6 +18,6 @@ class Checkpoint:
     """The library's `model_type`, such as "gpt2" in transformers and "gpt" in PaddleNLP."""
     config: dict[str, Any] = field(repr=False)
     generation_config: dict[str, Any]
-    """The checkpoint's own settings and token ids, under its library's names. None is left out."""
+    """The generation settings and token ids that are not None, under the library's own names."""
     folder: Path | None
     weights: Weights = field(repr=False)

@@ -1,4 +1,4 @@
-"""A Hugging Face or PaddleNLP folder."""
+"""Opens a Hugging Face or PaddleNLP folder as a checkpoint."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _READERS: dict[str, Callable[[Path], Weights]] = {
     "pytorch_model.bin": read_torch,
 }
 WEIGHT_FILES = tuple(name + index for name in _READERS for index in ("", ".index.json"))
-"""In order of preference."""
+"""The files that hold or index a model's weights, in order of preference."""
 
 
 def _require_file(folder: Path, names: tuple[str, ...]) -> Path:
@@ -32,7 +32,7 @@ def _require_file(folder: Path, names: tuple[str, ...]) -> Path:
 
 
 def shards(entry: Path) -> dict[Path, list[str]]:
-    """The files that one of `WEIGHT_FILES` stands for, and the tensors that it promises in each."""
+    """Maps each shard of an index to the tensors listed for it. Other files are their own shard."""
     if entry.suffix != ".json":
         return {entry: []}
     weight_map = read_json(entry).get("weight_map")
@@ -60,7 +60,7 @@ def _read_weights(entry: Path, files: dict[Path, list[str]]) -> Weights:
 
 
 def _read_config(path: Path) -> dict[str, Any]:
-    """Old PaddleNLP configs nest the base model's arguments, and name a class but no type."""
+    """Reads a config. Old PaddleNLP ones nest their arguments and lack a `model_type`."""
     config = read_json(path)
     for argument in _as_list(config.pop("init_args", None)):
         if isinstance(argument, dict):
@@ -77,7 +77,7 @@ def _as_list(value: Any) -> list[Any]:
 
 
 def _library(first_file: Path, config: dict[str, Any]) -> Library:
-    """The two lay out matrices differently. A converted config keeps its old version key."""
+    """Tells which library saved the weights. The file decides, as converted configs can mislead."""
     if first_file.suffix != ".safetensors":
         is_paddle = first_file.suffix == ".pdparams"
     elif written_for := safetensors_format(first_file):

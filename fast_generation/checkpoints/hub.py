@@ -16,7 +16,7 @@ _SMALL_FILES = (*CONFIG_FILES, "generation_config.json", *text.FILES)
 
 
 def hub_folder(name: str) -> Path:
-    """A checkpoint that is in the cache is opened without asking the network."""
+    """Returns a hub model's local folder. The network is used only if the cache lacks files."""
     cached = _cached(name)
     whole = cached if cached and _first(cached, CONFIG_FILES) and _has_weights(cached) else None
     if whole and _first(whole, text.VOCABULARIES):
@@ -24,12 +24,12 @@ def hub_folder(name: str) -> Path:
     try:
         folder = _download("source", name, _SMALL_FILES)
     except ValueError:
-        if whole:  # it works on ids
+        if whole:  # a model without a tokenizer still works on token ids
             return whole
         raise
     if not _first(folder, CONFIG_FILES):
         raise ValueError(f"{name} is no model: it needs one of {', '.join(CONFIG_FILES)}")
-    if not _has_weights(folder):  # they come last, so an interrupted download never looks whole
+    if not _has_weights(folder):  # weights come last, so a partial download never looks complete
         _download_weights(name, folder)
     return folder
 
@@ -44,14 +44,14 @@ def tokenizer_folder(name: str) -> Path:
 
 
 def _cached(name: str) -> Path | None:
-    """Follows the cache's documented layout: the client's own look-up is slow to import."""
+    """Finds a model's folder in the cache by hand, since the client's look-up is slow to import."""
     repository = Path(constants.HF_HUB_CACHE, "--".join(["models", *name.split("/")]))
     main = repository / "refs" / "main"
     return repository / "snapshots" / main.read_text() if main.is_file() else None
 
 
 def _first(folder: Path, names: Sequence[str]) -> Path | None:
-    """In the cache, a link to nothing is a file that has yet to be fetched."""
+    """Returns the first of the files that exists. A dangling link counts as not yet fetched."""
     return next((folder / name for name in names if (folder / name).is_file()), None)
 
 
@@ -62,8 +62,8 @@ def _has_weights(folder: Path) -> bool:
 
 def _download(argument: str, name: str, files: Sequence[str]) -> Path:
     with _asking(argument, name, "it"):
-        # Left alone, snapshot_download waits for ever on a silent server, and answers a failed
-        # request with whatever part of the repository is in the cache.
+        # Ask first, because snapshot_download has no timeout, and when a request fails it silently
+        # returns whatever part of the repository is in the cache.
         hub.model_info(name, timeout=constants.HF_HUB_ETAG_TIMEOUT)
         return Path(hub.snapshot_download(name, allow_patterns=list(files)))
 
@@ -83,7 +83,7 @@ def _download_weights(name: str, folder: Path) -> None:
 
 @contextmanager
 def _asking(argument: str, name: str, what: str) -> Iterator[None]:
-    """The client passes on the errors of its HTTP library, which differs between its versions."""
+    """Turns any error of the hub client into a ValueError. Their types vary with its version."""
     from huggingface_hub import errors
 
     start = f"{argument} is {name!r}, which is"

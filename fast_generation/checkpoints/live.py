@@ -34,7 +34,7 @@ def open_state_dict(
     state_dict: Mapping[str, Any],
     generation_config: Mapping[str, Any] | None = None,
 ) -> Checkpoint:
-    """The values are Paddle tensors, NumPy arrays, or those of `read_pdparams`."""
+    """Opens a state dict of Paddle tensors, NumPy arrays or tensors from `read_pdparams`."""
     weights = {name: _tensor(name, value) for name, value in state_dict.items()}
     settings = paddlenlp_settings(config, generation_config)
     return Checkpoint("paddlenlp", family, dict(config), settings, None, weights)
@@ -48,7 +48,7 @@ def _is_a(model: object, class_name: str) -> bool:
 
 
 def _transformer_config(model: Any) -> dict[str, Any]:
-    """TransformerModel keeps no config: these are its constructor's arguments."""
+    """Recovers the constructor's arguments from a TransformerModel, which keeps no config."""
     encoder, decoder = model.transformer.encoder, model.transformer.decoder
     layer = encoder.layers[0]
     return {
@@ -86,7 +86,7 @@ def open_model(model: Any) -> Checkpoint:
         )
     config = model.config.to_dict()
     if sys.modules["paddlenlp"].__version__.startswith("2."):
-        config.pop("rope_scaling", None)  # its Llama carries the key along and never reads it
+        config.pop("rope_scaling", None)  # PaddleNLP 2's Llama stores this key but ignores it
     for layer in model.sublayers():
         if type(layer).__name__ == "LayerNorm":
             config["live_norm_epsilon"] = layer._epsilon

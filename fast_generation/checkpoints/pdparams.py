@@ -17,17 +17,17 @@ from fast_generation.checkpoints.pickles import (
 )
 from fast_generation.checkpoints.weights import Array, MappedFile, Tensor, Weights
 
-_SLICED = "UnpackBigParamInfor@@"  # protocols 2 and 3 cut up tensors of 1 GiB and more
+_SLICED = "UnpackBigParamInfor@@"  # protocols 2 and 3 split tensors of 1 GiB or more into slices
 
 
 class _PickledArray(Record):
-    """Its state is (version, shape, dtype, is Fortran-ordered, data)."""
+    """A pickled NumPy array. Its state is (version, shape, dtype, is Fortran-ordered, data)."""
 
     def tensor(self, name: str, file: MappedFile) -> Tensor:
         _, shape, pickled_dtype, is_fortran, data = self.state
         dtype = np.dtype(pickled_dtype.state[1] + pickled_dtype.arguments[0])
         shape, as_text = checked_sizes(shape), isinstance(data, Record)
-        if as_text:  # `_codecs.encode(text, "latin1")`, in UTF-8; `bytes()` for an empty array
+        if as_text:  # protocol 2 stores the data as Latin-1 text, or as `bytes()` if empty
             data = data.arguments[0] if data.arguments else ""
             data = data.encode() if isinstance(data, str) else data
         size = math.prod(shape) * dtype.itemsize

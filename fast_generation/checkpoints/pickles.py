@@ -12,7 +12,7 @@ from fast_generation.checkpoints.weights import MappedFile
 from fast_generation.common.files import checked
 
 _MOST_AXES = 32
-_LARGE = 4096  # bytes; what is longer is array data, or a frame that the unpickler copies anyway
+_LARGE = 4096  # reads of more bytes than this are array data or frames, and are not copied
 
 
 class _Reader:
@@ -50,7 +50,7 @@ class _Fields(dict[Any, Any]):
 
 
 class Unpickler(pickle._Unpickler):
-    """Names resolve to `stand_ins` alone. The C unpickler could not hand out views."""
+    """An unpickler that calls only `stand_ins`. It is the Python one, as the C one copies data."""
 
     dispatch = pickle._Unpickler.dispatch.copy()
 
@@ -67,12 +67,12 @@ class Unpickler(pickle._Unpickler):
         return self._stand_ins[qualified]
 
     def _load_text(self: Any) -> None:
-        """Protocol 2 holds array data as text, which stays undecoded until it is read."""
+        """Loads a string. Long ones are protocol 2's array data, and are decoded only on use."""
         data = self.read(int.from_bytes(self.read(4), "little"))
         self.append(data if isinstance(data, memoryview) else data.decode())
 
     dispatch[pickle.BINUNICODE[0]] = _load_text
-    del dispatch[pickle.BYTEARRAY8[0]]  # it allocates what it claims; neither library writes it
+    del dispatch[pickle.BYTEARRAY8[0]]  # unused by both libraries, and could allocate any size
 
 
 def checked_name(name: object) -> str:
@@ -82,7 +82,7 @@ def checked_name(name: object) -> str:
 
 
 def checked_sizes(sizes: Any) -> tuple[int, ...]:
-    """A shape, or steps."""
+    """Checks that a shape or a list of strides is short and has only non-negative integers."""
     if len(sizes) > _MOST_AXES or not all(type(size) is int and size >= 0 for size in sizes):
         raise pickle.UnpicklingError("a tensor's shape is damaged")
     return tuple(sizes)
@@ -90,7 +90,7 @@ def checked_sizes(sizes: Any) -> tuple[int, ...]:
 
 @contextmanager
 def reading(path: Path) -> Iterator[MappedFile]:
-    """Maps `path`. A damaged pickle can raise almost anything: here it is a ValueError."""
+    """Maps `path` for parsing, and turns whatever a damaged pickle raises into a ValueError."""
     checked(path)
     try:
         with MappedFile(path).guarded() as file:

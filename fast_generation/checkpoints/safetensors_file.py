@@ -15,7 +15,7 @@ _DTYPES = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "uint16
 
 
 def safetensors_format(path: Path) -> str | None:
-    """The framework that the file says it was written for. Checks the file's header too."""
+    """Checks the file's header, and returns the framework that its metadata names."""
     try:
         with MappedFile(checked(path)).guarded(), safe_open(path, "np") as file:
             return (file.metadata() or {}).get("format")

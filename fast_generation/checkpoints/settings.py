@@ -57,7 +57,7 @@ def _changed(settings: Settings, defaults: Settings) -> dict[str, Any]:
 
 
 def transformers_settings(config: Settings, saved: Settings | None) -> dict[str, Any]:
-    """`saved` is generation_config.json. Older checkpoints keep their settings in the config."""
+    """Returns the settings in `saved`, the generation_config.json, or else those in the config."""
     if saved is None:
         return _changed(config, _TRANSFORMERS_DEFAULTS)
     return {
@@ -68,7 +68,7 @@ def transformers_settings(config: Settings, saved: Settings | None) -> dict[str,
 
 
 def paddlenlp_settings(config: Settings, saved: Settings | None) -> dict[str, Any]:
-    """`saved` is the GenerationConfig. One that was derived from the config yields to it."""
+    """Returns the settings in `saved`, the GenerationConfig, unless it only copies the config."""
     if saved is None or saved.get("_from_model_config"):
         settings = _changed(config, PADDLENLP_DEFAULTS)
     else:

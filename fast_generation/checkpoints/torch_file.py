@@ -1,4 +1,4 @@
-"""Reads what `torch.save` wrote, without PyTorch. Many OPT and Marian models come only so."""
+"""Reads what `torch.save` wrote, without PyTorch. Many OPT and Marian models need this."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ _STAND_INS = {
     "torch._utils._rebuild_parameter": lambda tensor, *_: tensor,
     **{f"torch.{name}Storage": dtype for name, dtype in _STORAGE_TYPES.items()},
 }
-_ZIP_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the two fields before the data
+_ZIP_HEADER = struct.Struct("<26xHH")  # a member's header: the lengths of its name and extra field
 
 
 class _Unpickler(Unpickler):
@@ -65,7 +65,7 @@ def _read_archive(path: Path, file: MappedFile) -> tuple[Any, _Unpickler, dict[s
 
 
 def _read_stream(file: MappedFile) -> tuple[Any, _Unpickler, dict[str, range]]:
-    """Before PyTorch 1.6: five pickles, then each storage behind its length."""
+    """Reads the format before PyTorch 1.6: five pickles, then each storage's length and data."""
     unpickler = _Unpickler(file)
     _magic, _version, _system, saved, keys = (unpickler.load() for _ in range(5))
     spans = {}

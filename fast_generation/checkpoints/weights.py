@@ -24,15 +24,15 @@ Array = NDArray[Any]
 class Tensor:
     shape: tuple[int, ...]
     dtype: str
-    """A NumPy name. As in Paddle, bfloat16 is held in "uint16"."""
+    """The name of a NumPy dtype. As in Paddle, bfloat16 is held in "uint16"."""
     raw: Callable[[], Array]
-    """The values in `dtype`, without a copy where the source allows."""
+    """Returns the values in `dtype`, without a copy where the source allows."""
     file: MappedFile | None = None
     """The file that holds the values, unless they are in memory."""
     take: Callable[[], None] = lambda: None
-    """Frees a live model's own copy, for good."""
+    """Permanently frees the parameter of a live model that this tensor comes from."""
     identity: Hashable | None = None
-    """Equal for the names of one array."""
+    """A key that is equal for tensors that share their memory, such as tied weights."""
 
     @property
     def is_float(self) -> bool:
@@ -44,7 +44,7 @@ class Tensor:
         values = self.raw()
         if self.dtype == "uint16":
             return np.left_shift(values, 16, dtype=np.uint32).view(np.float32)
-        with np.errstate(over="ignore", invalid="ignore"):  # what is not finite is refused later
+        with np.errstate(over="ignore", invalid="ignore"):  # packing refuses NaN and infinity later
             return values.astype(np.float32, copy=False)
 
     def release(self) -> None:

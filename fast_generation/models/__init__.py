@@ -39,7 +39,7 @@ ADAPTERS: dict[str, dict[str, Adapter]] = {
 
 
 def describe(checkpoint: Checkpoint) -> Blueprint:
-    """The checkpoint's spec and tensor names. No weight is read."""
+    """Returns the checkpoint's spec and tensor names, without reading any weight."""
     adapters = ADAPTERS[checkpoint.library]
     if checkpoint.family not in adapters:
         raise ValueError(
@@ -51,7 +51,7 @@ def describe(checkpoint: Checkpoint) -> Blueprint:
 
 
 def _refuse_shared_switches(checkpoint: Checkpoint) -> None:
-    """Those that the libraries' base classes read, for every family."""
+    """Refuses the unsupported config settings that can appear in a model of any family."""
     config = Config(checkpoint.config)
     quantization = config.get("quantization_config")
     if checkpoint.library == "transformers":
@@ -67,6 +67,6 @@ def _refuse_shared_switches(checkpoint: Checkpoint) -> None:
 def pack(
     checkpoint: Checkpoint, precision: str = "float32", take_weights: bool = False
 ) -> PackedModel:
-    """With `take_weights`, a live model's parameters are freed once everything has been checked."""
+    """Packs a checkpoint for the engine. `take_weights` frees a live model's own parameters."""
     with guarded(checkpoint.weights):
         return assemble(describe(checkpoint), Packer(precision), take_weights)

@@ -1,4 +1,4 @@
-"""BART, mBART, Pegasus and Marian: one model, with its norms and positions in four arrangements."""
+"""The adapter for BART, mBART, Pegasus and Marian, which differ in their norms and positions."""
 
 from __future__ import annotations
 
@@ -17,12 +17,12 @@ from fast_generation.spec import Stack
 
 class _Arrangement(NamedTuple):
     pre_norm: bool
-    """With a final norm."""
+    """Whether norms come before each sublayer, in which case the stack ends with a norm too."""
     learned_positions: bool
-    """With an offset of 2 and a norm after the embeddings; else sinusoids."""
+    """Whether positions are learned (offset by 2, and followed by a norm) or are sinusoids."""
 
 
-_MOST_SINUSOIDS = 2**26  # values in a table that no file has to hold
+_MOST_SINUSOIDS = 2**26  # caps a computed table, whose size no tensor in the file confirms
 _SHARED = "share_encoder_decoder_embeddings"  # only Marian can turn it off
 _ARRANGEMENTS = {
     "bart": _Arrangement(pre_norm=False, learned_positions=True),
@@ -89,6 +89,6 @@ def describe(checkpoint: Checkpoint) -> Blueprint:
         if pre_norm:
             model.norm(f"{side}.final_norm", final_norm)
     model.head("lm_head_weight" if paddle else "lm_head.weight", tied=tied)
-    if model.has("final_logits_bias"):  # a buffer, which is zero where it was not saved
+    if model.has("final_logits_bias"):  # a checkpoint may omit this bias, which is then zero
         model.table("head.bias", "final_logits_bias", (1, model.stack("head").vocab_size))
     return model

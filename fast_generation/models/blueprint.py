@@ -20,15 +20,15 @@ Convert = Callable[[Array], Array]
 class Stored:
     key: str
     shape: tuple[int, ...]
-    """In the checkpoint."""
+    """The tensor's shape in the checkpoint."""
     transposed: bool = False
-    """A matrix that is stored as [outputs, inputs]."""
+    """Whether it is a matrix that is stored as [outputs, inputs]."""
     convert: Convert | None = None
-    """Applied after the transposition."""
+    """A function that is applied to the values, after any transposition."""
 
 
 def make_stack(hidden_size: int, heads: int, **switches: Any) -> Stack:
-    """A `Stack` with the usual attention, unless `switches` say otherwise."""
+    """Builds a `Stack`, with standard multi-head attention unless `switches` say otherwise."""
     head_size = switches.get("head_size", hidden_size // heads)
     usual = {"kv_heads": heads, "head_size": head_size, "attention_scale": head_size**-0.5}
     return Stack(heads=heads, **(usual | switches))
@@ -41,34 +41,34 @@ def encoder_decoder_spec(hidden: int, stack: Callable[[str], Stack], **switches:
 
 
 def _fusing_order(entry: tuple[str, str]) -> int:
-    """Parts are fused in the order in which they are added: q, k, v, and gate, up."""
+    """A sort key that puts parts in the order in which they are fused: q, k, v, and gate, up."""
     return {"k": 1, "v": 2, "up": 1}.get(entry[0].rpartition(".")[2], 0)
 
 
 class Blueprint:
-    """Tensors have the names of `docs/architecture.md`, and their shapes follow from the spec.
+    """A model's spec, and a map from the tensor names of `docs/architecture.md` to its checkpoint.
 
-    A layer may also give `q`, `k` and `v` apart, and `ffn.gate` beside `ffn.up`: `pack` fuses them.
+    Shapes follow from the spec. `pack` fuses separate `q`, `k` and `v`, and `gate` with `up`.
     """
 
     def __init__(self, checkpoint: Checkpoint, spec: Spec, base: str) -> None:
-        """`base` names the model below the head. A checkpoint's keys may have it or lack it."""
+        """`base` is the optional prefix of the keys outside the head, such as "transformer"."""
         self.spec = spec
         self.weights = checkpoint.weights
         self.stored: dict[str, Stored] = {}
         self.computed: dict[str, Callable[[], Array]] = {}
-        """Tables that follow from the config. They are made once the weights have confirmed it."""
+        """Functions that compute tables from the config. They run after shapes are checked."""
         self.modules: set[str] = set()
-        """Linear layers and norms, of which every tensor must be used."""
+        """The keys of linear layers and norms. An unused tensor in one of them is an error."""
         self.containers: dict[str, int] = {}
-        """Each list of layers, and their number."""
+        """The key of each list of layers, and how many layers it must have."""
         self.transposed = checkpoint.library == "transformers"
         self.qkv_columns: NDArray[np.intp] | None = None
-        """For each of the engine's `qkv` columns, the checkpoint's; None if they agree."""
+        """The checkpoint's index of each of the engine's `qkv` columns; None if they agree."""
         self._base = f"{base}." if any(key.startswith(f"{base}.") for key in self.weights) else ""
 
     def key(self, *candidates: str) -> str:
-        """The first of them that the checkpoint has, or else the first."""
+        """Returns the full key of the first candidate that exists, or else of the first."""
         keys = [
             name if name.startswith(("lm_head", "final_logits")) else self._base + name
             for name in candidates
@@ -79,7 +79,7 @@ class Blueprint:
         return self.key(name) in self.weights
 
     def stack(self, name: str) -> Stack:
-        """The stack that a tensor belongs to. The head is the decoder's."""
+        """Returns the stack that a tensor belongs to. The head belongs to the decoder."""
         stack = self.spec.encoder if name.startswith("encoder") else self.spec.decoder
         assert stack, f"the spec has no stack for {name}"
         return stack
@@ -98,7 +98,7 @@ class Blueprint:
         self.stored[f"{stack}.embedding"] = Stored(self.key(*keys), shape, True, convert)
 
     def head(self, key: str, *, tied: bool = False, transposed: bool = True) -> None:
-        """A `tied` head need not be in the checkpoint. If it is, it counts."""
+        """Adds the output matrix. A `tied` one that the checkpoint lacks is the embedding."""
         if tied and not self.has(key):
             self.tie_head()
         else:
@@ -129,7 +129,7 @@ class Blueprint:
         modules: Mapping[str, str],
         biased: bool | Container[str] = True,
     ) -> None:
-        """`modules` maps a layer's parts to its modules, below `<container>.<index>`."""
+        """Adds a stack's layers. `modules` maps each part to its key in `<container>.<index>`."""
         self.containers[self.key(container)] = self.stack(stack).layers
         shapes = self._linear_shapes(self.stack(stack))
         for index in range(self.stack(stack).layers):

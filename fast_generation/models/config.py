@@ -1,4 +1,4 @@
-"""Reads a checkpoint's config, and names the key whenever it cannot be honoured."""
+"""Reads a checkpoint's config, with errors that name the key whose value is unsupported."""
 
 from __future__ import annotations
 
@@ -22,12 +22,12 @@ ACTIVATIONS: dict[str, Activation] = {
     "swish": "silu",
 }
 
-# The engine's limits. They are checked here first, before any memory is sized by them.
+# The engine's limits. They are checked here too, before a config's sizes allocate any memory.
 MOST_LAYERS, MOST_HEADS, WIDEST_HEAD, WIDEST, MOST_ROWS = 1024, 512, 512, 2**18, 2**24
 
 
 class Config:
-    """A key that holds null counts as missing."""
+    """A model's config, with getters that check each value. A null value counts as missing."""
 
     def __init__(self, values: Mapping[str, Any]) -> None:
         self._values = {key: value for key, value in values.items() if value is not None}
@@ -36,7 +36,7 @@ class Config:
         return self._values.get(key, default)
 
     def spelling(self, *keys: str) -> str:
-        """Which of a setting's names this config uses."""
+        """Returns the one of a setting's alternative names that this config uses."""
         return next((key for key in keys if key in self._values), keys[0])
 
     def refuse(self, key: str, wanted: str) -> NoReturn:
@@ -65,7 +65,7 @@ class Config:
         return value
 
     def heads(self, key: str, hidden: int, alias: str | None = None) -> int:
-        """Heads that share `hidden` among them."""
+        """Returns the number of attention heads, which must divide the hidden size."""
         heads = self.divisor(key, hidden)
         if hidden // heads > WIDEST_HEAD:
             self.refuse(key, f"enough to keep a head within {WIDEST_HEAD} of the {hidden} channels")
@@ -74,7 +74,7 @@ class Config:
         return heads
 
     def agree(self, alias: str, key: str) -> None:
-        """The library would let `alias` win, and no weight's shape need show the difference."""
+        """Refuses an `alias` that contradicts `key`, since the library would use the alias."""
         if self.get(alias, self.get(key)) != self.get(key):
             self.refuse(alias, f"{self.get(key)}, as {key} is, which is the same setting")
 
@@ -88,7 +88,7 @@ class Config:
         return self.number(key, default, most=1)
 
     def flag(self, key: str, default: bool) -> bool:
-        """The text "false" would count as true."""
+        """Returns a boolean. Strings are refused, since "false" would count as true."""
         if (value := self.get(key, default)) not in (False, True):
             self.refuse(key, "true or false")
         return bool(value)

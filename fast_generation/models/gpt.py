@@ -1,4 +1,4 @@
-"""PaddleNLP's GPT and transformers' GPT-2."""
+"""The adapters for PaddleNLP's GPT and transformers' GPT-2."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def describe_gpt(checkpoint: Checkpoint) -> Blueprint:
         vocab_size=config.size("vocab_size"),
         max_positions=config.size("max_position_embeddings"),
         activation="gelu_tanh",
-        # The model divides by the coefficient's root and multiplies by the coefficient.
+        # PaddleNLP's scaling amounts to multiplying the scores by sqrt(scale_qk_coeff).
         attention_scale=(hidden // heads / config.number("scale_qk_coeff", 1.0)) ** -0.5,
         norm_placement="pre" if config.flag("normalize_before", True) else "post",
     )

@@ -1,4 +1,4 @@
-"""GPT-J, and CodeGen, which differs only in fusing q, k and v."""
+"""The adapter for GPT-J and for CodeGen, which differs only in fusing q, k and v."""
 
 from __future__ import annotations
 
@@ -19,7 +19,8 @@ def _qkv_columns(stack: Stack, codegen: bool) -> NDArray[np.intp]:
     if codegen:  # each block holds q, v and k of its share of the heads
         columns = columns.reshape(_CODEGEN_BLOCKS, 3, -1).transpose(1, 0, 2)[[0, 2, 1]]
     heads = columns.reshape(3, stack.heads, stack.head_size)
-    # The models turn adjacent channels, the engine two halves. One order for q and k keeps q·k.
+    # These models rotate adjacent channels, and the engine rotates one half against the other.
+    # Reordering the channels of q and k alike converts between the two, and preserves q·k.
     turned = heads[:2, :, : stack.rotary_size]
     turned[...] = np.concatenate([turned[..., 0::2], turned[..., 1::2]], axis=-1)
     return heads.ravel()
@@ -37,7 +38,7 @@ def describe(checkpoint: Checkpoint) -> Blueprint:
     epsilon_key = "layer_norm_epsilon"
     if checkpoint.library == "paddlenlp":
         rotary_size = min(rotary_size, head_size)
-        # Its GPT-J resets the config's ε to 1e-5 whenever it initialises its weights.
+        # PaddleNLP's GPT-J resets the norms' epsilon to 1e-5 whenever it initialises its weights.
         epsilon_key = epsilon_key if codegen else "live_norm_epsilon"
     if rotary_size % 2 or rotary_size > head_size:
         config.refuse("rotary_dim", f"even and at most the head size, {head_size}")

@@ -1,4 +1,4 @@
-"""Llama, and Qwen2, which adds biases to q, k and v."""
+"""The adapter for Llama and for Qwen2, which adds biases to q, k and v."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ Frequencies = NDArray[np.float32]
 
 
 def _llama3(frequencies: Frequencies, rope: Config) -> Frequencies:
-    """Slows the long waves by `factor`, keeps the short ones, and blends those between."""
+    """Llama 3's scaling: divides low frequencies by `factor`, keeps high ones, blends the rest."""
     low, high = rope.number("low_freq_factor"), rope.number("high_freq_factor")
     if high <= low:
         rope.refuse("high_freq_factor", f"above low_freq_factor, {low}")
@@ -26,7 +26,7 @@ def _llama3(frequencies: Frequencies, rope: Config) -> Frequencies:
 
 
 def _rotary(checkpoint: Checkpoint, size: int) -> tuple[Frequencies, int]:
-    """The frequencies, and the number of positions that they are meant for."""
+    """Returns the rotary frequencies, and the number of positions that they are meant for."""
     config = Config(checkpoint.config)
     positions = config.size("max_position_embeddings")
     base = config.number("rope_theta", 10000.0)

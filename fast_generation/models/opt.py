@@ -1,4 +1,4 @@
-"""OPT."""
+"""The adapter for OPT."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def describe(checkpoint: Checkpoint) -> Blueprint:
         model.head("lm_head.decoder_weight")
         head = checkpoint.weights.get("lm_head.decoder_weight")
         if embedding != hidden and (head is None or head.shape[-1] == hidden):
-            model.tie_head()  # PaddleNLP makes this head in a size that it cannot run
+            model.tie_head()  # PaddleNLP gives this head the wrong width, so it is unusable
     else:
         config.require(layer_norm_elementwise_affine=True)
         model.embedding("decoder", "decoder.embed_tokens.weight")

@@ -17,7 +17,7 @@ def attention(
 
 
 def paddle_layer(*, cross: bool = False, fused: bool = False) -> dict[str, str]:
-    """`paddle.nn.TransformerEncoderLayer`, or with `cross` the decoder's."""
+    """The module names of `paddle.nn.TransformerEncoderLayer`, or with `cross` of the decoder's."""
     layer = {"attention.norm": "norm1", **attention("attention", "self_attn", fused=fused)}
     if cross:
         layer |= {"cross.norm": "norm2", **attention("cross", "cross_attn")}
@@ -26,7 +26,7 @@ def paddle_layer(*, cross: bool = False, fused: bool = False) -> dict[str, str]:
 
 
 def fairseq_layer(*, cross: bool = False) -> dict[str, str]:
-    """The layer of OPT and of BART's relatives in transformers."""
+    """The module names of a layer of OPT or of the BART family in transformers."""
     layer = {"attention.norm": "self_attn_layer_norm", **attention("attention", "self_attn")}
     if cross:
         layer |= {"cross.norm": "encoder_attn_layer_norm", **attention("cross", "encoder_attn")}
@@ -34,19 +34,19 @@ def fairseq_layer(*, cross: bool = False) -> dict[str, str]:
 
 
 def shared_embedding(side: str, tied_head: bool) -> list[str]:
-    """The names of an encoder-decoder's one embedding. A file may keep it under any of them."""
+    """The keys under which a checkpoint may store an encoder-decoder's shared embedding."""
     keys = [f"{owner}.embed_tokens.weight" for owner in (side, "decoder", "encoder")]
     return [keys[0], "shared.weight", *keys[1:], *(["lm_head.weight"] if tied_head else [])]
 
 
 def grouped_qkv_columns(stack: Stack) -> NDArray[np.intp]:
-    """PaddleNLP fuses by key head: its queries, its key, its value, then the next key head."""
+    """The column order that turns PaddleNLP's q, k and v, interleaved by key head, into blocks."""
     columns = np.arange((stack.heads + 2 * stack.kv_heads) * stack.head_size)
     groups = columns.reshape(stack.kv_heads, -1, stack.head_size)
     return np.concatenate([groups[:, :-2], groups[:, -2], groups[:, -1]], axis=None)
 
 
 def rotary_frequencies(size: int, base: float) -> NDArray[np.float32]:
-    """Rounded to float32 at each point where the libraries round."""
+    """Computes the rotary frequencies, rounding to float32 wherever the libraries do."""
     exponents = np.arange(0, size, 2, dtype=np.float32) / np.float32(size)
     return np.reciprocal((base ** exponents.astype(np.float64)).astype(np.float32))

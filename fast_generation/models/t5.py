@@ -1,4 +1,4 @@
-"""T5, with a plain or a gated feed-forward."""
+"""The adapter for T5, with a plain or a gated feed-forward."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from fast_generation.models.config import ACTIVATIONS, MOST_HEADS, WIDEST_HEAD, 
 from fast_generation.models.parts import shared_embedding
 from fast_generation.spec import Stack
 
-# T5 has no position table. The encoder's limit bounds its attention, which is quadratic.
+# T5 has no position table. The encoder's limit is there to bound attention's quadratic cost.
 _MAX_POSITIONS = {"encoder": 16384, "decoder": 2**20}
 _LONGEST_DISTANCE = 2**16  # each distance gets a column of biases
 _FEED_FORWARD = {
@@ -25,12 +25,12 @@ _FEED_FORWARD = {
 
 
 def relative_buckets(count: int, distance: int, bidirectional: bool) -> NDArray[np.intp]:
-    """The bucket of each key - query, from -distance to distance."""
+    """Returns the bucket of each offset from query to key, from -distance to distance."""
     offsets = np.arange(-distance, distance + 1)
     count = count // 2 if bidirectional else count
     gaps = np.abs(offsets) if bidirectional else np.maximum(-offsets, 0)
     exact = count // 2
-    # Some gaps lie exactly on a border, so each step rounds to float32, as the libraries' do.
+    # Some gaps fall exactly between two buckets, so round to float32 wherever the libraries do.
     ratios = np.maximum(gaps, exact).astype(np.float32) / np.float32(exact)
     logarithms = np.log(ratios.astype(np.float64)).astype(np.float32)
     steps = logarithms / np.float32(math.log(distance / exact)) * np.float32(count - exact)

@@ -1,4 +1,4 @@
-"""PaddleNLP's TransformerModel. Its config is the dict of its constructor's arguments."""
+"""The adapter for PaddleNLP's TransformerModel, whose config is its constructor's arguments."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def describe(checkpoint: Checkpoint) -> Blueprint:
     pad_id = config.size(config.spelling("pad_id", "bos_id"), 0, least=0)
 
     def without_pad(embedding: Array) -> Array:
-        """The lookup gives zeros for the pad id whatever is stored. A tied head does not."""
+        """Zeroes the pad id's embedding, as Paddle's lookup does. A tied head keeps its values."""
         if embedding[:, pad_id].any():
             embedding = embedding.copy(order="K")
             embedding[:, pad_id] = 0

@@ -1,4 +1,4 @@
-"""The prefix LMs: UNIMO, MIRO (UNIMO with a final norm) and UnifiedTransformer (PLATO)."""
+"""The adapter for UNIMO, MIRO (UNIMO with a final norm) and UnifiedTransformer (PLATO)."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _BANNED = {
 
 
 def _banned_tokens(checkpoint: Checkpoint, vocabulary: int) -> tuple[int, ...]:
-    """An id outside the vocabulary, as the defaults are for a small one, needs no ban."""
+    """Returns the ids that the model bans, except those that lie outside its vocabulary."""
     ids = {
         Config(checkpoint.config).size(key, usual, least=-MOST_ROWS)
         for key, usual in _BANNED[checkpoint.family].items()

@@ -1,4 +1,4 @@
-"""Text to ids and back, for checkpoints of either library, without importing either."""
+"""Tokenizers for transformers and PaddleNLP checkpoints, which import neither library."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ _CHINESE = {
 
 
 def read_tokenizer(folder: Path, library: str, family: str) -> Tokenizer | None:
-    """The tokenizer in `folder`, if there is one. `family` stands in for an unnamed class."""
+    """Reads the tokenizer in `folder`, if any. `family` chooses the class if no file names it."""
     try:
         files = TokenizerFiles(folder, library)
         return _build(files, kind_of(files, family)) if files.find(*VOCABULARIES) else None
@@ -57,7 +57,7 @@ def read_tokenizer(folder: Path, library: str, family: str) -> Tokenizer | None:
 
 
 def files_in(folder: Path) -> list[Path]:
-    """Those of `FILES` that are there, in the same order on every machine."""
+    """Lists the tokenizer files in `folder`, in the same order on every machine."""
     return [path for pattern in FILES for path in sorted(folder.glob(pattern))]
 
 
@@ -66,7 +66,7 @@ def _present(folder: Path) -> str:
 
 
 def adopt_tokenizer(own: Any, family: str) -> Tokenizer | None:
-    """A PaddleNLP tokenizer object."""
+    """Wraps a live PaddleNLP tokenizer in our own interface."""
     if not hasattr(own, "build_inputs_with_special_tokens"):
         raise TypeError(
             f"tokenizer is of type {type(own).__name__}; "
@@ -82,7 +82,7 @@ def adopt_tokenizer(own: Any, family: str) -> Tokenizer | None:
 
 
 def _build(files: TokenizerFiles, kind: str) -> Tokenizer:
-    """Imports only the libraries that this kind needs."""
+    """Builds a tokenizer of the given kind, importing only the libraries that it needs."""
     if kind in _CHINESE:
         from fast_generation.text import chinese
 

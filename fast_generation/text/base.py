@@ -1,4 +1,4 @@
-"""What `Generator` needs of a tokenizer, and the part that those written in Python share."""
+"""The interface of all tokenizers, and a base class for those that are written in Python."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 
 from fast_generation.text.files import TokenizerFiles
 
-INCOMPLETE = "\ufffd"  # what the first bytes of a character decode to
+INCOMPLETE = "\ufffd"  # what an incomplete UTF-8 character decodes to
 
 _SPACED = (" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're")
 _START_OF_SPACED = re.compile(r" [ n'rv]*\Z")
@@ -23,32 +23,32 @@ class Tokenizer(ABC):
     def __init__(self, files: TokenizerFiles, **default_special: str) -> None:
         self.files = files
         self.special = default_special | files.special_tokens()
-        """Such as "eos_token" to "</s>"."""
+        """The special tokens by role, such as {"eos_token": "</s>"}."""
 
     @abstractmethod
     def encode(self, text: str) -> list[int]:
-        """The text's ids, without `head` and `tail`."""
+        """Returns the text's ids, without `head` and `tail`."""
 
     @abstractmethod
     def token_id(self, token: str) -> int:
-        """Raises KeyError for a token outside the vocabulary."""
+        """Returns a token's id, or raises KeyError if it is not in the vocabulary."""
 
     @abstractmethod
     def token(self, token_id: int) -> str | None: ...
 
     @abstractmethod
     def _join(self, ids: Sequence[int]) -> str:
-        """The text of `ids`, without special tokens."""
+        """Returns the text of `ids`, without special tokens."""
 
     def encode_target(self, text: str) -> list[int]:
-        """As `encode`, for text on the decoder's side."""
+        """Encodes text for the decoder, which may have a vocabulary of its own."""
         return self.encode(text)
 
     def decode(self, ids: Sequence[int]) -> str:
         return self._clean(self._join(ids))
 
     def decode_settled(self, ids: Sequence[int]) -> str:
-        """The start of `decode(ids)` that no later token can change."""
+        """Returns the prefix of `decode(ids)` that no later token can change."""
         text = self._join(ids).rstrip(INCOMPLETE)
         return self._clean(_START_OF_SPACED.sub("", text)) if self.cleans_spaces else text
 
@@ -68,10 +68,10 @@ class Tokenizer(ABC):
 
 
 class VocabularyTokenizer(Tokenizer):
-    """Splits text into tokens in Python, and looks each one up."""
+    """A tokenizer that splits text in Python, and looks each token up in a vocabulary."""
 
     _strips_by_default = True
-    """Whether a special token that is saved without settings swallows the spaces around it."""
+    """Whether a special token that is saved without settings strips the spaces around it."""
 
     def _set_vocabulary(self, vocabulary: dict[str, int], also_special: Iterable[str] = ()) -> None:
         added = self.files.added_tokens()
@@ -92,7 +92,7 @@ class VocabularyTokenizer(Tokenizer):
     def _merge(self, tokens: list[str]) -> str: ...
 
     def encode(self, text: str) -> list[int]:
-        parts = self._whole.split(text)  # text and whole tokens, in turn
+        parts = self._whole.split(text)  # plain text alternates with special or added tokens
         for index in range(1, len(parts), 2):
             settings = self._described.get(parts[index], {})
             if settings.get("lstrip", self._strips_by_default):

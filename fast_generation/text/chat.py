@@ -21,7 +21,7 @@ Messages = Sequence[Mapping[str, Any]]
 
 
 class _GenerationTag(jinja2.ext.Extension):
-    """{% generation %} marks the assistant's words for training, and changes no text."""
+    """The {% generation %} tag, which marks replies for training and changes no text."""
 
     tags = {"generation"}  # noqa: RUF012
 
@@ -61,7 +61,7 @@ def _template(tokenizer: Tokenizer) -> Any:
 
 
 def _render_turns(template: Mapping[str, Any], messages: Messages) -> str:
-    """PaddleNLP's older form: a template each for the system, a past turn and the query."""
+    """Renders PaddleNLP's older form, with templates for the system, a past turn and the query."""
     roles = [message["role"] for message in messages]
     if roles != ["user", "assistant"] * (len(roles) // 2) + ["user"]:
         _refuse(f"it takes user and assistant in turn, ending with user, and got {roles}")
@@ -82,7 +82,7 @@ def _render_turns(template: Mapping[str, Any], messages: Messages) -> str:
 
 
 def render(tokenizer: Tokenizer, messages: Messages) -> str:
-    """The prompt that asks for the assistant's next message."""
+    """Renders the prompt that asks for the assistant's next message."""
     if not (template := _template(tokenizer)):
         raise ValueError("messages need a chat template, and this model has none; use generate")
     try:

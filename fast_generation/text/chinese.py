@@ -1,4 +1,4 @@
-"""PaddleNLP's Chinese tokenizers, without Paddle. Decoded text is that of its Taskflows."""
+"""PaddleNLP's Chinese tokenizers, without Paddle. They decode text as its Taskflows do."""
 
 from __future__ import annotations
 
@@ -26,18 +26,18 @@ from fast_generation.text.wordpiece import (
 
 @functools.cache
 def _jieba() -> Any:
-    """The shared segmenter, so that a user's dictionary counts here as it does in PaddleNLP."""
+    """Returns jieba's global segmenter, so that a user's dictionary applies as in PaddleNLP."""
     with no_fork, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         import jieba
 
         jieba.setLogLevel(logging.WARNING)
-        jieba.initialize()  # it holds a lock of its own meanwhile
+        jieba.initialize()  # this holds a lock, which a forked child would never see released
     return jieba
 
 
 def _numbered(lines: list[str]) -> dict[str, int]:
-    """Lines of a token, or of a token, a tab and its id."""
+    """Parses a vocabulary. Each line has a token, and optionally a tab and the token's id."""
     fields = (line.rstrip().split("\t") for line in lines)
     return {row[0].strip(): int(row[1]) if row[1:] else i for i, row in enumerate(fields)}
 
@@ -157,7 +157,7 @@ class PlatoTokenizer(VocabularyTokenizer):
 
 
 class CpmTokenizer(VocabularyTokenizer):
-    """Spaces separate jieba's words, so real spaces and line ends have signs of their own."""
+    """CPM's tokenizer. Spaces separate jieba's words, so spaces and newlines become ▂ and ▃."""
 
     _SIGNS = str.maketrans(" \n", "▂▃")
     _FROM_SIGNS = str.maketrans("▂▃", " \n", " ")

@@ -1,4 +1,4 @@
-"""The settings that both libraries save beside a vocabulary."""
+"""Reads a tokenizer's files: its vocabulary, and the settings that are saved beside it."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ def _content(token: str | dict[str, Any]) -> str:
 
 @contextmanager
 def blaming(what: object) -> Iterator[None]:
-    """The libraries' errors name no file. Those of `tokenizers` are bare Exceptions, or panics."""
+    """Turns a library's error, or a Rust panic, into a ValueError that names the damaged file."""
     try:
         yield
     except BaseException as error:
@@ -39,13 +39,13 @@ class TokenizerFiles:
         return find_file(self._folder, names) if self._folder else None
 
     def path(self, *names: str) -> Path:
-        """A vocabulary's file that is fit to be read."""
+        """Returns the first of these files that exists, after checking that it can be read."""
         if (path := self.find(*names)) is None:
             raise ValueError(f"{' or '.join(names)} is missing")
         return checked(path, LARGEST_VOCABULARY)
 
     def json(self, name: str) -> dict[str, Any]:
-        """The file's content; empty if there is no such file."""
+        """Returns a JSON file's content, or an empty dict if there is no such file."""
         return read_json(path) if (path := self.find(name)) else {}
 
     def vocabulary(self) -> dict[str, int]:
@@ -57,7 +57,7 @@ class TokenizerFiles:
             return path.read_text("utf-8-sig")
 
     def lines(self, name: str) -> list[str]:
-        # Not splitlines(): vocabularies hold tokens such as U+2028.
+        # splitlines() would also split at tokens such as U+2028.
         return self.text(name).removesuffix("\n").split("\n")
 
     def special_tokens(self) -> dict[str, str]:
@@ -69,12 +69,12 @@ class TokenizerFiles:
         return [*map(_content, tokens), *(extra.values() if isinstance(extra, dict) else extra)]
 
     def added_tokens(self) -> dict[int, dict[str, Any]]:
-        """Id to the fields of a `tokenizers.AddedToken`."""
+        """Maps each added token's id to the fields of a `tokenizers.AddedToken`."""
         added = {index: {"content": text} for text, index in self.json("added_tokens.json").items()}
         described = self.config.get("added_tokens_decoder", {})
         return added | {int(index): fields for index, fields in described.items()}
 
     def described_tokens(self) -> list[dict[str, Any]]:
-        """The tokens that are saved with settings, such as whether they swallow spaces."""
+        """Lists the tokens that are saved with settings, such as whether they strip spaces."""
         named = [token for role in _ROLES if isinstance(token := self.config.get(role), dict)]
         return [*self.added_tokens().values(), *named]

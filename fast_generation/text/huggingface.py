@@ -13,9 +13,10 @@ from fast_generation.text.base import Tokenizer
 from fast_generation.text.files import TokenizerFiles, blaming
 from fast_generation.text.kinds import DEFAULT_SPECIAL, frame
 
-_LONG_TEXT = 4000  # characters. Only a batch lets other threads run, but it starts a thread pool.
+# A text with this many characters is encoded as a batch, which frees the GIL but starts threads.
+_LONG_TEXT = 4000
 _BYTE_TOKEN = re.compile(r"<0x[0-9A-F]{2}>")
-_TOKENS_WITHOUT_MERGE = 500  # such as padding, and runs of spaces that were added by hand
+_TOKENS_WITHOUT_MERGE = 500  # allows for padding tokens, and runs of spaces added by hand
 _TOKEN_FIELDS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 _QWEN2_WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*"
@@ -58,7 +59,7 @@ class LibraryTokenizer(Tokenizer):
         self._backend.add_special_tokens([token for token in named if token not in known])
 
     def encode(self, text: str) -> list[int]:
-        with blaming("the tokenizer"):  # such as one that lacks its unknown token
+        with blaming("the tokenizer"):  # it fails if, for example, it lacks its unknown token
             if len(text) < _LONG_TEXT:
                 return list(self._backend.encode(text, add_special_tokens=False).ids)
             return list(self._backend.encode_batch_fast([text], add_special_tokens=False)[0].ids)
@@ -73,7 +74,7 @@ class LibraryTokenizer(Tokenizer):
         return token
 
     def decode_settled(self, ids: Sequence[int]) -> str:
-        # One bad byte spoils its whole run of byte tokens, so a run settles only when it ends.
+        # One invalid byte changes how its whole run of byte tokens decodes, so wait for the end.
         end = len(ids)
         while self._byte_fallback and end and self._continues_bytes(ids[end - 1]):
             end -= 1
@@ -89,7 +90,7 @@ class LibraryTokenizer(Tokenizer):
 def _from_merges(files: TokenizerFiles) -> tokenizers.Tokenizer:
     vocabulary, lines = files.vocabulary(), files.lines("merges.txt")
     merges = [tuple(line.split(" ")) for line in lines if line and not line.startswith("#version")]
-    # A merge makes each longer token but the special ones. A file that is cut off still parses.
+    # A truncated merges.txt still parses, so check that each long, ordinary token has a merge.
     merged = sum(len(token) > 1 and token[0] not in "<[" for token in vocabulary)
     with blaming(f"{files.path('merges.txt')} or vocab.json"):
         if merged - len(merges) > _TOKENS_WITHOUT_MERGE:
@@ -100,7 +101,7 @@ def _from_merges(files: TokenizerFiles) -> tokenizers.Tokenizer:
 
 
 def _from_pieces(files: TokenizerFiles) -> tokenizers.Tokenizer:
-    """A SentencePiece BPE model: a piece's id is the rank of every merge that makes it."""
+    """Converts a SentencePiece BPE model. A merge's rank is the id of the piece that it makes."""
     from fast_generation.text.pieces import open_pieces, pieces_of
 
     pieces = pieces_of(open_pieces(files, "tokenizer.model"))
@@ -115,7 +116,7 @@ def _from_pieces(files: TokenizerFiles) -> tokenizers.Tokenizer:
 
 
 def _set_pipeline(backend: tokenizers.Tokenizer, files: TokenizerFiles, kind: str) -> None:
-    """For these kinds transformers takes the steps from its class, whatever the file says."""
+    """Sets the steps that transformers takes from the tokenizer's class and not from its file."""
     if kind in ("gpt2", "bart") and isinstance(backend.decoder, decoders.ByteLevel):
         backend.pre_tokenizer = pre_tokenizers.ByteLevel(bool(files.config.get("add_prefix_space")))
     elif kind in ("t5", "mbart"):

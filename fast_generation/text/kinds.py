@@ -5,7 +5,7 @@ from __future__ import annotations
 from fast_generation.text.base import Tokenizer
 from fast_generation.text.files import TokenizerFiles
 
-# A tokenizer's class without "Tokenizer" and "Fast", or a model's family, in lower case.
+# A kind is a model family, or a class name without "Tokenizer" and "Fast", in lower case.
 _SYNONYMS = {
     "gpt": "gpt2",
     "gptj": "gpt2",
@@ -44,7 +44,7 @@ def kind_of_name(name: str) -> str:
 
 
 def kind_of(files: TokenizerFiles, family: str) -> str:
-    """A key of `DEFAULT_SPECIAL`, "" for a plain tokenizer.json, or an unknown class's name."""
+    """Returns a key of `DEFAULT_SPECIAL`, "" for a plain tokenizer.json, or an unknown name."""
     kind = kind_of_name(files.config.get("tokenizer_class") or family)
     if kind == "pegasus" and files.find("vocab.txt") and not files.find("spiece.model"):
         return "pegasuschinese"
@@ -54,7 +54,7 @@ def kind_of(files: TokenizerFiles, family: str) -> str:
 
 
 def frame(tokenizer: Tokenizer, kind: str) -> tuple[list[int], list[int]]:
-    """The ids that go before and after an input's text."""
+    """Returns the special ids that go before and after an input's text."""
     config, special = tokenizer.files.config, tokenizer.special
     start, end = special.get("bos_token"), special.get("eos_token")
     language = config.get("src_lang") or "en_XX"

@@ -1,4 +1,4 @@
-"""A live PaddleNLP tokenizer, of any class."""
+"""An adapter for a live PaddleNLP tokenizer of any class."""
 
 from __future__ import annotations
 

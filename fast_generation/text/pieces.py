@@ -18,7 +18,7 @@ _MBART50_LANGUAGES = re.findall(
     id_ID ka_GE km_KH mk_MK ml_IN mn_MN mr_IN pl_PL ps_AF pt_XX sv_SE sw_KE ta_IN te_IN th_TH tl_XX
     uk_UA ur_PK xh_ZA gl_ES sl_SI""",
 )
-_NORMALIZER = 3  # the last field that every model has
+_NORMALIZER = 3  # the number of the last protobuf field that every complete model has
 _LANGUAGES = {"mbart": _MBART50_LANGUAGES[:25], "mbart50": _MBART50_LANGUAGES}
 
 
@@ -31,9 +31,9 @@ def open_pieces(files: TokenizerFiles, *names: str) -> SentencePieceProcessor:
 
 
 def _field_numbers(message: bytes) -> Iterator[int]:
-    """Of a protocol buffer whose fields are all messages: a tag, a length in base 128, the content.
+    """Yields the field numbers of a protobuf whose fields are each a tag, a length and a message.
 
-    The library takes a model that is cut off after any piece for a whole one.
+    This reveals a truncated model, which SentencePiece itself would load without complaint.
     """
     position = 0
     while position < len(message) and message[position] & 7 == 2:
@@ -78,7 +78,7 @@ class PieceTokenizer(VocabularyTokenizer):
         if self._kind == "t5" and self.files.library == "paddlenlp":
             text = " ".join(text.split()).replace("``", '"').replace("''", '"')
             text = text.lower() if self.files.config.get("do_lower_case") else text
-        # transformers keeps Pegasus's last space, and has one more kind of space in T5 and mBART.
+        # transformers keeps Pegasus's trailing space. Its T5 and mBART read U+0085 as a space.
         quirk = self._kind if self.files.library == "transformers" else None
         if quirk in ("t5", "mbart"):
             text = text.replace("\x85", " ")
@@ -93,7 +93,7 @@ class PieceTokenizer(VocabularyTokenizer):
 
 
 class MarianTokenizer(VocabularyTokenizer):
-    """One SentencePiece model for each language, over one vocabulary."""
+    """Marian's tokenizer: a SentencePiece model for each language, and a shared vocabulary."""
 
     def __init__(self, files: TokenizerFiles, kind: str) -> None:
         super().__init__(files, **DEFAULT_SPECIAL[kind])

@@ -1,4 +1,4 @@
-"""BERT's word splitting as PaddleNLP does it, where symbols and emoji stand alone too."""
+"""BERT's word splitting as PaddleNLP does it, which also splits off symbols and emoji."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def split_words(text: str, *, lower: bool, strip_accents: bool, split_chinese: b
 
 
 def split_word(word: str, vocabulary: Container[str], unknown: str) -> list[str]:
-    """The longest known piece, again and again; `unknown` if some part has none."""
+    """Splits a word greedily into its longest known pieces, or returns `[unknown]` if it cannot."""
     if len(word) > _LONGEST_WORD:
         return [unknown]
     pieces: list[str] = []

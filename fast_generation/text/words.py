@@ -11,7 +11,7 @@ from fast_generation.common import kinds
 from fast_generation.text.base import Tokenizer
 from fast_generation.text.files import TokenizerFiles
 
-_JOINER = "@@"  # BPE ends a token with it where the word goes on
+_JOINER = "@@"  # BPE's suffix for a token that does not end its word
 
 
 class WordTokenizer(Tokenizer):
