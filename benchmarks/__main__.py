@@ -1,5 +1,5 @@
 """`run` measures and merges into a JSON file, `show` prints its tables, and `publish` puts them
-into docs/performance.md. `prepare` builds and converts now what `run` would on the way."""
+into docs/performance.md. `prepare` builds the peers and converts their models ahead of `run`."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def _whole(measure: Callable[[Run], dict[str, Any]]) -> Callable[[Run], list[Par
     return lambda run: [partial(measure, run)]
 
 
-# The last three take no times that a target needs, so they can do without an idle machine.
+# The last three sections do not depend on timing, so they do not need an idle machine.
 _SECTIONS: dict[str, Callable[[Run], list[Part]]] = {
     "speed": speed.parts,
     "overheads": overheads.parts,

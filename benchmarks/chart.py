@@ -1,4 +1,4 @@
-"""Tokens a second: a panel for each workload, and a bar for each engine."""
+"""Draws the chart of tokens a second, with a panel for each workload and a bar for each engine."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from benchmarks.tables.markdown import Results
 from benchmarks.tables.speed import time
 
 _OURS, _CTRANSLATE2, _LLAMA_CPP, _OTHER = "#0b62c4", "#e08a1e", "#3a9a5c", "#9aa1ab"
-# From narrow to wide, so that each of ours stands next to the peers of its precision.
+# The bars are ordered by precision, so that ours stands next to the peers of the same precision.
 _COLOURS = {
     "int4": _OURS,
     "llama.cpp-q4_0": _LLAMA_CPP,

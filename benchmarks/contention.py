@@ -1,6 +1,6 @@
-"""When CPUs are scarce or shared: the default thread count's time, against one and two threads.
+"""Times the default thread count against one and two threads, when CPUs are scarce or shared.
 
-`python -m benchmarks.contention` also runs alone, as under a container's CPU quota.
+`python -m benchmarks.contention` runs this alone, for example under a container's CPU quota.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from fast_generation import checkpoints, models
 from fast_generation.engine import Engine, Input
 from fast_generation.spec import PackedModel
 
-# CPUs in the affinity mask (None: as the benchmark was started), processes, engines in each.
+# Each case gives the CPUs to use (None for all), the processes, and the engines in each process.
 _CASES = {
     "One engine, as started": (None, 1, 1),
     "One engine on one CPU": (1, 1, 1),
@@ -35,7 +35,7 @@ _NEW_TOKENS = 128
 
 
 def _serve(pipe: Connection, model: PackedModel, rows: Batch, cpus: int | None, count: int) -> None:
-    """For each thread count that arrives, runs `count` engines side by side."""
+    """Runs `count` engines at once, for each thread count that it receives through the pipe."""
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cpus])
     engines = {name: [Engine(model, n) for _ in range(count)] for name, n in _THREADS.items()}
     inputs = [Input(row) for row in rows]

@@ -1,4 +1,4 @@
-"""On gpt2: the cost of each logits processor, scoring, and a batch whose rows end far apart."""
+"""Times logits processors, scoring, and a batch with very unequal output lengths, on gpt2."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from benchmarks.rounds import (
 from benchmarks.workloads import GPT2, Batch, articles, prompts
 
 Case = tuple[Batch, list[int], dict[str, object]]
-"""Rows, their lengths and the engine's options."""
+"""A call to time: its prompts, the number of new tokens for each, and the engine's options."""
 
 _END = GPT2.end
 _STEPS = 8
@@ -105,7 +105,7 @@ def measure_score(run: Run) -> dict[str, Any]:
             best = best_workers(ENGINES[name], GPT2, run.threads, trial, {"score": trial}, stack)
             calls[name] = repeat(best["score"], "score", rows=rows)
         replies = alternate(calls, min(run.rounds, 3))
-    first = replies["float32"][0]  # later calls reuse its memory
+    first = replies["float32"][0]  # only the first call shows growth, as later ones reuse memory
     difference = max(
         abs(ours - theirs)
         for pair in zip(*(own[0]["value"] for own in replies.values()), strict=True)

@@ -1,4 +1,4 @@
-"""Load time and memory, each in a fresh process."""
+"""Measures load time and memory, each in a fresh process."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ def _weigh(run: Run, model: Model) -> dict[str, Any]:
 
 
 def measure_cache(run: Run) -> dict[str, Any]:
-    """The cache of eight prompts after some steps, under a low and a high length limit."""
+    """Measures eight prompts' KV cache after some steps, under a low and a high length limit."""
     rows, results = prompts()[:8], []
     token_bytes = GPT2.decoder_layers * 2 * GPT2.hidden_size * 4
     for limit, steps in ((32, 16), (960, 16), (960, 128)):

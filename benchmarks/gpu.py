@@ -1,4 +1,4 @@
-"""The GPU's benchmark: the workloads' shapes with random weights, beside transformers.
+"""The GPU benchmark, which times us against transformers on models with random weights.
 
 It needs torch and transformers, and no network. `make gpu-check` runs it.
 """
@@ -35,14 +35,14 @@ def _seconds(action: Callable[..., object], *arguments: object) -> float:
 
 
 def _bandwidth(device: str) -> float:
-    """Bytes read and written in a second by a large copy."""
+    """Measures memory bandwidth, as the bytes that a large copy reads and writes in a second."""
     source = torch.rand(1 << (18 if device == "cpu" else 28), device=device)
     target = torch.empty_like(source)
     return 2 * source.nbytes / min(_seconds(target.copy_, source) for _ in range(10))
 
 
 def _compile_steps(model: Any, device: str) -> Callable[[], None]:
-    """Compiles all passes but a call's first, which makes the cache. Returns what starts a call."""
+    """Compiles the passes after the prefill. Returns a function to run before each `generate`."""
     how = {"backend": "eager"} if device == "cpu" else {"mode": "reduce-overhead"}
     plain, passes = model.forward, 0
     compiled = torch.compile(plain, **how)
@@ -78,14 +78,14 @@ def _peer(case: Case, folder: Path, device: str, compiled: bool) -> Generate:
 
 
 def _load(folder: Path, device: str, precision: str) -> fg.Generator:
-    # Without a draft: random weights repeat themselves, and guessing would be too easy.
+    # Use no draft, because random weights give repetitive text that is too easy to guess.
     return fg.load(folder, device=device, precision=precision, draft=None)
 
 
 def _race(case: Case, ours: fg.Generator, peer: Generate, rounds: int) -> tuple[float, float]:
-    """Our median tokens a second, and that over the peer's. They take turns on new inputs."""
+    """Returns our median tokens a second and our speed-up over the peer, timed in turns."""
     engines = (lambda rows: ours.generate(rows, **case.search.options()), peer)
-    warm_ups = 3  # which compile and capture
+    warm_ups = 3  # the first calls compile kernels and capture CUDA graphs
     batches = [case.draw() for _ in range(warm_ups + rounds)]
     times = [[_seconds(engine, rows) for engine in engines] for rows in batches][warm_ups:]
     own, theirs = map(statistics.median, zip(*times))
@@ -118,7 +118,7 @@ def _against_compiled(case: Case, folder: Path, device: str, rounds: int) -> Non
 
 
 def _compile_apart(case: Case, folder: Path, seconds: float) -> bool:
-    """In a process of its own, since nothing else can stop torch's compiler. False if it failed."""
+    """Runs the compiled comparison in a subprocess, so it can time out. False means it failed."""
     command = [sys.executable, "-m", __spec__.name, *sys.argv[1:], "--only", case.name]
     try:
         return not subprocess.run([*command, "--compiled", folder], timeout=seconds).returncode

@@ -1,4 +1,4 @@
-"""The workloads as shapes alone, for a machine with a GPU and no checkpoints."""
+"""The workloads as model configs and input lengths, for a machine with a GPU and no checkpoints."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import fast_generation as fg
 from benchmarks.workloads import WORKLOADS, Batch, Search
 
 _FIRST_WORD = 5
-_TIE = 1e-3  # between two log-probabilities
+_TIE = 1e-3  # log-probabilities closer than this count as a tie
 _TINY = {"hidden_size": 96, "num_attention_heads": 4, "vocab_size": 500} | dict.fromkeys(
     ("num_hidden_layers", "decoder_layers", "num_decoder_layers"), 1
 )
@@ -79,20 +79,20 @@ CASES = {
 
 
 def agreement(case: Case, gpu: fg.Generator, cpu: fg.Generator) -> tuple[str, bool]:
-    """How their texts compare, and whether ties explain that."""
+    """Describes how the GPU's output differs from the CPU's, and whether near ties explain it."""
     rows, options = case.draw(), case.search.options() | {"seed": 0}
     pairs = zip(rows, gpu.generate(rows, **options), cpu.generate(rows, **options))
     differing = [(row, ours, theirs) for row, ours, theirs in pairs if ours.ids != theirs.ids]
     if not differing:
         return "same", True
-    if case.search.samples:  # a draw on the border between two tokens goes either way
+    if case.search.samples:  # rounding can tip a random draw that falls between two tokens
         return f"{len(differing)} of {len(rows)} differ", len(differing) == 1
     gap = max(_gap(case, cpu, *triple) for triple in differing)
     return f"{len(differing)} differ, by {gap:.1e}", gap < _TIE
 
 
 def _gap(case: Case, cpu: fg.Generator, row: list[int], ours: Any, theirs: Any) -> float:
-    """Between two beams' scores, or between the tokens at which two greedy texts part."""
+    """Returns the score gap between two beams, or between the first greedy tokens that differ."""
     if case.search.num_beams > 1:
         return abs(ours.score - theirs.score)
     end = 1 + next(i for i, (a, b) in enumerate(zip(ours.ids, theirs.ids)) if a != b)

@@ -1,4 +1,4 @@
-"""On gpt2: how time grows with the batch, and a step's with its position."""
+"""Measures how time grows with the batch size and with the position in the text, on gpt2."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A server in a process of its own, and a client that takes little from the cores they share."""
+"""Starts the HTTP server in a subprocess, and offers a client that uses very little CPU."""
 
 from __future__ import annotations
 
@@ -53,10 +53,10 @@ class Answer:
     body: bytes
     seconds: float
     first_seconds: float
-    """Until the first part of the body."""
+    """The time until the first part of the body arrived."""
 
     def text(self) -> str:
-        """Of a completion. It raises if a stream broke off."""
+        """Returns the completion's text, or raises if its stream broke off."""
         if not self.body.startswith(b"data: "):
             return "".join(choice["text"] for choice in json.loads(self.body)["choices"])
         *events, last, _ = self.body.split(b"\n\n")
@@ -66,7 +66,7 @@ class Answer:
 
 
 class Connection(asyncio.Protocol):
-    """Kept alive. While an answer comes it only collects bytes; they are parsed at the end."""
+    """A keep-alive connection. To save CPU, it parses an answer only once all of it has arrived."""
 
     @classmethod
     async def open(cls, server: Server) -> Connection:

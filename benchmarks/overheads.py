@@ -1,4 +1,4 @@
-"""Differences too small for a ratio of medians: what a draft can lose, and what a wrapper adds."""
+"""Measures the overhead of a draft and of a wrapper, in paired calls because it is so small."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from benchmarks.rounds import Part, Run, back_and_forth, seconds, start
 from benchmarks.speed import check_tokens, generate, warm_up
 from benchmarks.workloads import Model
 
-# Both comparisons are with the draft, which a wrapper has too, so it runs between the others.
+# The draft runs in the middle, because each of the other two is compared with it.
 _ORDER = ("float32", "draft", "wrapper")
 
 

@@ -1,4 +1,4 @@
-"""What a peer needs before it can start: its environment and its converted model, made once."""
+"""Builds a peer's environment and converts its model, once, before the peer first starts."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def _convert(setup: Setup, model: Model, module: str, *arguments: str | Path) ->
 
 
 def _llama_cpp_stamp() -> tuple[Path, str]:
-    """A native build holds for one version and one kind of processor."""
+    """Returns the stamp file, and the version and CPU flags that a current build records in it."""
     return LLAMA_PYTHON.parents[1] / ".ready", _REQUIREMENTS.read_text() + " ".join(cpu_flags())
 
 

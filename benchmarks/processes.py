@@ -1,4 +1,4 @@
-"""Engines run in processes of their own, which are stopped whenever they are not asked anything."""
+"""Runs each engine in its own process, which is paused between calls."""
 
 from __future__ import annotations
 
@@ -25,13 +25,13 @@ def say(message: str) -> None:
 
 
 def capped(command: Sequence[str | Path], memory_gb: float = 10) -> list[str]:
-    """`command`, with allocations past the cap failing. Mapped files and libraries are free."""
+    """Wraps `command` in a memory limit, which does not count mapped files and libraries."""
     limit = f'ulimit -d {int(memory_gb * 2**20)} && exec "$@"'
     return ["sh", "-c", limit, "sh", *map(str, command)]
 
 
 def usable_cpus() -> int:
-    """By affinity and by the control group's quota."""
+    """Counts the CPUs that the affinity mask and the cgroup's quota allow."""
     cpus, limits = len(os.sched_getaffinity(0)), Path("/sys/fs/cgroup/cpu.max")
     quota, period = limits.read_text().split() if limits.exists() else ("max", "")
     return cpus if quota == "max" else max(1, min(cpus, int(quota) // int(period)))
@@ -55,17 +55,17 @@ class Setup:
     """One way to start an engine."""
 
     adapter: str
-    """`module:class` in `benchmarks.engines`."""
+    """The adapter's `module:class` in `benchmarks.engines`."""
     python: Path = Path(sys.executable)
     environment: Mapping[str, str] = field(default_factory=dict)
     arguments: Mapping[str, object] = field(default_factory=dict)
-    """For the adapter's constructor, after the model and the thread count."""
+    """The arguments of the adapter's constructor, after the model and the thread count."""
     label: str = ""
-    """Tells it from the engine's other setups."""
+    """A name that distinguishes this setup from the engine's others."""
 
 
 class Worker:
-    """A loaded engine. SIGSTOP between calls keeps its spinning threads off the others' cores."""
+    """An engine's process. It is paused between calls, so its spinning threads slow no other."""
 
     def __init__(self, setup: Setup, model: str, threads: int) -> None:
         self.setup = setup
@@ -78,7 +78,7 @@ class Worker:
             text=True,
             cwd=ROOT,
             env={**os.environ, "OMP_NUM_THREADS": str(threads), **setup.environment},
-            preexec_fn=os.setpgrp,  # the system hangs up on a stopped group that loses its parent
+            preexec_fn=os.setpgrp,  # so that it gets SIGHUP if we die while it is paused
         )
         try:
             self.loading = self.call("load", model=model, threads=threads, **setup.arguments)
@@ -87,7 +87,7 @@ class Worker:
             raise
 
     def call(self, method: str, **arguments: object) -> dict[str, Any]:
-        """The reply of `benchmarks.worker`: seconds, value and memory."""
+        """Calls a method of the adapter, and returns its time, its value and the memory used."""
         process = self._process
         assert process.stdin
         assert process.stdout

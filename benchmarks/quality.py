@@ -1,4 +1,4 @@
-"""Each precision against float32, teacher-forced on prose from the Python language reference."""
+"""Compares each precision with float32, teacher-forced on prose from Python's reference."""
 
 from __future__ import annotations
 
@@ -23,14 +23,14 @@ _PROSE = re.compile(r"[A-Z][\w\s,.;:()’“”\"-]{200,}\.")
 
 
 def paragraphs() -> list[str]:
-    """Running text only: no code, grammar, list or table. Several topics share paragraphs."""
+    """Returns the reference's distinct paragraphs of prose, without code, lists or tables."""
     blocks = (block for name in sorted(topics) for block in topics[name].split("\n\n"))
     prose = (block for block in blocks if _PROSE.fullmatch(block) and "__" not in block)
     return list(dict.fromkeys(" ".join(block.split()) for block in prose))
 
 
 def windows(model: Model, tokens: int) -> tuple[Batch, Batch]:
-    """Each window's first token, and the rest of it."""
+    """Cuts the prose into windows, and returns their first tokens and their remaining tokens."""
     (text,) = model.encode(["\n\n".join(paragraphs())])
     if len(text) <= tokens:
         raise ValueError(f"this Python's reference has {len(text)} tokens of prose, not {tokens}")

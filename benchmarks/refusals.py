@@ -1,4 +1,4 @@
-"""How soon a call past a limit is refused, in a process that may take 4 GB."""
+"""Measures how soon a call that exceeds a limit is refused, in a process limited to 4 GB."""
 
 from __future__ import annotations
 
@@ -76,7 +76,7 @@ def _refusals(calls: Calls) -> dict[str, Any]:
     results = {}
     for name, call in calls:
         results[name] = _refusal(call)
-        del call  # with its gigabyte, before the next is made
+        del call  # frees its gigabyte of input before the next call's is made
     return results
 
 

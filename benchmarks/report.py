@@ -1,4 +1,4 @@
-"""Results as Markdown: a region of the page for each section."""
+"""Renders results as Markdown, with one region of the page for each section."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def tables(results: Results) -> dict[str, str]:
 
 
 def fill(page: str, regions: Mapping[str, str]) -> str:
-    """`page`, with each text between `<!-- name -->` and `<!-- /name -->`."""
+    """Returns `page` with each region's text put between `<!-- name -->` and `<!-- /name -->`."""
     for name, text in regions.items():
         found = re.search(rf"<!-- {name} -->(.*?)<!-- /{name} -->", page, re.DOTALL)
         if not found:

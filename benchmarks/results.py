@@ -1,4 +1,4 @@
-"""The results file. Runs merge into it, entry by entry."""
+"""Reads and updates the results file. Each run replaces only the entries that it measures."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def read(path: Path, machine: dict[str, Any]) -> dict[str, Any]:
 
 
 def add(results: dict[str, Any], path: Path, run: Run, section: str, parts: Iterable[Part]) -> None:
-    """A part that fails leaves the file as it was. An entry's problems are replaced with it."""
+    """Measures each part and saves its entries and problems. A part that fails changes nothing."""
     for part in parts:
         run.problems.clear()
         try:

@@ -1,4 +1,4 @@
-"""Fair timing: warm workers, each engine's best setting, and turns that rotate."""
+"""Times engines fairly: each is warmed up, runs in its best setup, and takes rotating turns."""
 
 from __future__ import annotations
 
@@ -18,14 +18,14 @@ Key = TypeVar("Key")
 Reply = dict[str, Any]
 Trial = Callable[[Worker], Reply]
 Part = Callable[[], dict[str, Any]]
-"""A piece of a section. Its entries are saved as soon as it returns them."""
+"""A function that measures part of a section. Its entries are saved as soon as it returns."""
 
 _TRIAL_ROUNDS, _TRIAL_SECONDS = 3, 2  # no further round of a trial starts after this long
 
 
 @dataclass
 class Run:
-    """What was asked for, and the checks that have failed so far."""
+    """One run of the benchmark: its settings, and the checks that have failed so far."""
 
     workloads: list[Workload]
     engines: list[Engine]
@@ -35,7 +35,7 @@ class Run:
     complete: bool = False
     problems: list[str] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
-    """What could not be measured. Unlike a problem, it casts no doubt on the rest."""
+    """The measurements that crashed. Unlike `problems`, they do not invalidate the others."""
 
     @property
     def models(self) -> list[Model]:
@@ -58,7 +58,7 @@ def start(setup: Setup, model: Model, threads: int) -> Worker:
 def alternate(
     calls: Mapping[Key, Callable[[int], Reply]], rounds: int, slow: Collection[Key] = ()
 ) -> dict[Key, dict[int, Reply]]:
-    """Each call's reply by round. Each round starts one call further on."""
+    """Makes each call once a round, in a rotating order, and returns its replies by round."""
     replies: dict[Key, dict[int, Reply]] = {key: {} for key in calls}
     keys = list(calls)
     for index in range(rounds):
@@ -72,7 +72,7 @@ def alternate(
 def back_and_forth(
     calls: Mapping[Key, Callable[[int], Reply]], least: int, budget: float = 0
 ) -> dict[Key, dict[int, Reply]]:
-    """Neighbours run side by side, as often in one order as in the other.
+    """Makes the calls forwards and backwards in turn, so that adjacent ones can be compared.
 
     There are `least` rounds, rounded up to an even number, and more until `budget` seconds are up.
     """
@@ -97,7 +97,7 @@ def best_workers(
     trials: Mapping[str, Trial],
     stack: ExitStack,
 ) -> dict[str, Worker]:
-    """For each trial, a warm worker in the fastest of the engine's setups that run here."""
+    """Returns a warm worker for each trial, in the fastest of the engine's setups that run here."""
     say(f"starting {engine.label} on {model.name}")
     workers = []
     for setup in engine.setups:
@@ -129,6 +129,6 @@ def _fastest(workers: list[Worker], trial: Trial) -> Worker:
 
 
 def repeat(worker: Worker, method: str, **arguments: object) -> Callable[[int], Reply]:
-    """The same call in every round."""
+    """Returns a function that makes the same call in every round."""
     call = functools.partial(worker.call, method, **arguments)
     return lambda _round: call()

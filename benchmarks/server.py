@@ -1,4 +1,4 @@
-"""The HTTP server on gpt2, against `Generator` on the same prompts."""
+"""Times the HTTP server on gpt2 against `Generator` on the same prompts."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from benchmarks.workloads import GPT2, Batch, prompts
 
 _CLIENTS = (1, 4, 16)
 _NEW_TOKENS = 64
-# Few tokens, because the noise of a long generation is far more than the milliseconds looked for.
+# Single requests are short, because a long generation's noise would hide the server's overhead.
 _LONE_TOKENS = (1, 8)
 _PAIRS_PER_ROUND = 16
 
@@ -95,7 +95,7 @@ def measure(run: Run) -> dict[str, Any]:
         calls = partial(_calls, worker, _Clients(server, loop))
         for warm_up in calls(max(_CLIENTS), 4).values():
             warm_up(0)
-        # All in turn, since one client is compared with sixteen too.
+        # All cases share the same rounds, since one client is also compared with sixteen.
         cases = {(n, name): call for n in _CLIENTS for name, call in calls(n, _NEW_TOKENS).items()}
         replies = alternate(cases, run.rounds)
         pairs = _PAIRS_PER_ROUND * run.rounds

@@ -48,14 +48,14 @@ class _Soak:
         self.outcomes: Counter[str] = Counter()
         self.probes: list[float] = []
         self.memory: list[tuple[int, int]] = []
-        """Answers so far, and resident bytes."""
+        """Samples of the number of answers so far and of the server's resident bytes."""
 
     async def run(self) -> None:
         clients = (self._client(random.Random(seed)) for seed in range(_CLIENTS))
         await asyncio.gather(self._probe(), self._watch_memory(), *clients)
 
     async def _send(self, fields: Any, status: int, patience: float | None = None) -> Answer | None:
-        """The answer, if it is the expected one. With `patience`, the client may leave first."""
+        """Returns the answer if it has `status`. The client hangs up after `patience` seconds."""
         connection = await Connection.open(self._server)
         try:
             answer = await asyncio.wait_for(

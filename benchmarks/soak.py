@@ -1,4 +1,4 @@
-"""Mixed calls in one process, errors and cancelled streams among them. It fails if resident memory
+"""Makes many mixed calls, including errors and cancelled streams. It fails if resident memory
 grows by 2% after the first 500, or if a probe call's 99th percentile is twice its median."""
 
 from __future__ import annotations
@@ -51,7 +51,7 @@ def resident_bytes() -> int:
 
 
 def _call(generator: fg.Generator, draw: random.Random) -> str:
-    """Makes one call, and says of which kind."""
+    """Makes one random call, and returns its kind."""
 
     def text() -> str:
         start = draw.randrange(len(_WORDS) - 40)
@@ -68,7 +68,7 @@ def _call(generator: fg.Generator, draw: random.Random) -> str:
         stream = generator.stream(texts[0], **draw.choice(_STREAMED), max_new_tokens=200)
         for _ in range(draw.randint(0, 2)):
             next(stream, None)
-        if draw.random() < 0.5:  # else it is just dropped
+        if draw.random() < 0.5:  # otherwise the garbage collector closes it
             stream.close()
     elif kind == "scored":
         draw.choice((generator.score, generator.forward))(texts, ["of the"] * len(texts))

@@ -1,4 +1,4 @@
-"""The workloads on every engine, and the check that all did the same work."""
+"""Times the workloads on every engine, and checks that all did the same work."""
 
 from __future__ import annotations
 
@@ -26,14 +26,14 @@ def generate(
 
 
 def shortened(workload: Workload, divisor: int) -> Workload:
-    """Its first batch with inputs and outputs cut alike, which keeps their shares of the time."""
+    """Returns the workload's first batch, with inputs and outputs shortened by the same factor."""
     rows = [row[-math.ceil(len(row) / divisor) :] for row in workload.batch(0)]
     search = replace(workload.search, new_tokens=workload.search.new_tokens // divisor)
     return replace(workload, make_batches=lambda: [rows], search=search)
 
 
 def warm_up(workloads: list[Workload], worker: Worker) -> None:
-    """Also builds the draft and the head's screen, which are made at first use."""
+    """Runs each workload briefly, which also builds the draft and the head's int8 screen."""
     for workload in workloads:
         generate(shortened(workload, 8), worker)
 
@@ -74,7 +74,7 @@ def _measure_model(run: Run, model: Model) -> dict[str, Any]:
 def check_tokens(
     run: Run, who: str, expected: Mapping[int, Batch], own: Mapping[int, Reply]
 ) -> list[int]:
-    """How many rows are the same, and how many were compared."""
+    """Compares tokens with float32's, and returns the counts of equal rows and of all rows."""
     same = [
         ours == theirs
         for index, rows in expected.items()
@@ -129,7 +129,7 @@ def measure_workload(
 
 
 def _beams_by_rule(workload: Workload, generator: Worker, rule: str) -> Batch:
-    """What a peer with another beam rule, and no forced last token, should give in round 0."""
+    """Returns the ids expected in round 0 from a peer with this rule and no forced last token."""
     length = workload.search.new_tokens
     tokens = length + workload.model.forces_last
     reply = generate(workload, generator, tokens=tokens, beam_rule=rule)

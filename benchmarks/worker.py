@@ -1,4 +1,4 @@
-"""Serves one engine: a JSON line `[method, arguments]` in, a JSON line out. The first is "load"."""
+"""An engine's process. It answers each JSON line `[method, arguments]`; the first is "load"."""
 
 from __future__ import annotations
 

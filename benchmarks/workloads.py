@@ -1,4 +1,4 @@
-"""What is timed: models, searches, and token ids made from the texts beside this file."""
+"""The workloads: models, search settings, and token ids made from the texts beside this file."""
 
 from __future__ import annotations
 
@@ -24,11 +24,11 @@ class Model:
     vocab_size: int
     end: int
     key_size: int | None = None
-    """Of all key heads together, where that is not `hidden_size`."""
+    """The total width of the key heads, if it differs from `hidden_size`."""
     gated: bool = False
     forced_first: int | None = None
     forces_last: bool = False
-    """The checkpoint's own forced tokens. CTranslate2 takes the first as a prefix, and no last."""
+    """The tokens that the checkpoint forces. CTranslate2 can force only the first, as a prefix."""
 
     def tokenizer(self) -> Any:
         # Imported here to keep them out of the workers, whose memory is measured.
@@ -75,7 +75,7 @@ MODELS = (GPT2, T5, BART, SMOL)
 
 @dataclass(frozen=True)
 class Search:
-    """Every row gets exactly `new_tokens` tokens. `top_k` above 1 samples."""
+    """Search settings. Every row gets exactly `new_tokens` tokens, sampled if `top_k` exceeds 1."""
 
     new_tokens: int
     num_beams: int = 1
@@ -88,7 +88,7 @@ class Search:
         return self.top_k > 1
 
     def options(self) -> dict[str, object]:
-        """Under the names of transformers, which are also ours."""
+        """Returns the settings under transformers' option names, which are also ours."""
         return {
             "max_new_tokens": self.new_tokens,
             "min_new_tokens": self.new_tokens,
@@ -107,7 +107,7 @@ class Workload:
 
     @property
     def heavy(self) -> bool:
-        """Takes seconds, so it gets half the rounds."""
+        """Whether a call takes seconds, in which case the workload gets half the rounds."""
         return self.search != Search(self.search.new_tokens)
 
     @functools.cached_property
@@ -115,7 +115,7 @@ class Workload:
         return self.make_batches()
 
     def batch(self, round_index: int) -> Batch:
-        """Rounds take the batches in turn."""
+        """Returns a round's batch. The rounds cycle through the batches."""
         return self._batches[round_index % len(self._batches)]
 
 

@@ -1,4 +1,4 @@
-"""The engines that are compared. Another precision is a row; another library, an adapter too."""
+"""The engines that are compared. Each is a row of `_TABLE`, and each library has an adapter."""
 
 from __future__ import annotations
 
@@ -17,16 +17,16 @@ class Engine:
     name: str
     label: str
     setups: tuple[Setup, ...]
-    """With several, a trial finds the fastest for each workload."""
+    """The ways to start it. If there are several, a trial finds the fastest for each workload."""
     workloads: tuple[str, ...] = SIX
     optional: tuple[str, ...] = ()
-    """Those of its workloads that no target needs, and that run only with `--complete`."""
+    """The workloads that run only with `--complete`."""
     slow: bool = False
-    """Takes part in the first third of the rounds only."""
+    """Whether it is so slow that it runs only in the first third of the rounds."""
     beam_rule: str = "transformers"
-    """With the length pinned, PaddleNLP's rule finds the same beams as this default."""
+    """Its beam rule. At a fixed length, PaddleNLP's finds the same beams as this default."""
     weight_size: float = 4
-    """Bytes a weight, without scales. Tokens are compared only in float32."""
+    """The bytes per weight, without scales. Tokens are compared only where it is 4 (float32)."""
 
 
 def ours(precision: str = "float32", draft: str | None = None, isa: str | None = None) -> Setup:
@@ -121,5 +121,5 @@ ENGINES = {engine.name: engine for engine in _TABLE}
 
 
 def bare(precision: str = "float32") -> Setup:
-    """For what only the engine itself offers: single steps, a length per row, the cache."""
+    """The setup of the engine without `Generator`, for single steps, per-row lengths and caches."""
     return Setup("ours:Engine", arguments={"precision": precision})

@@ -1,4 +1,4 @@
-"""What the adapters share. Each takes `(model, threads, ...)`, and its methods return `timed`."""
+"""Helpers for adapters. Each takes `(model, threads, ...)`; its methods return (seconds, value)."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def timed(function: Callable[..., T], /, *arguments: Any, **keywords: Any) -> tu
 
 
 def verdicts(logits: Iterable[NDArray[np.float32]], targets: list[list[int]]) -> Verdicts:
-    """Per target token, the top token and the target's log-probability."""
+    """Returns the top token and the target's log-probability at each target position."""
     result: Verdicts = {"top": [], "log_probs": []}
     for own, target in zip(logits, targets, strict=True):
         for scores, token in zip(own, target, strict=True):
@@ -37,5 +37,5 @@ def padded(rows: list[list[int]], pad: int | None) -> list[list[int | None]]:
 
 
 def until_end(rows: list[list[int]], end: int) -> list[list[int]]:
-    """Drops what fills a row after its end token, so that a row that ended early shows."""
+    """Drops the padding after each row's end token, so that a row that ended early is noticed."""
     return [row[: row.index(end) + 1] if end in row else row for row in rows]

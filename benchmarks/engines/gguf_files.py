@@ -70,7 +70,7 @@ def _write_float32(config_file: Path, weights_file: Path, target: Path) -> None:
     writer.add_tokenizer_model("none")
     writer.add_vocab_size(config["vocab_size"])
     tensors = describe(writer, config, _read(weights_file))
-    names = gguf.get_tensor_name_map(architecture, len(tensors))  # more than the layers
+    names = gguf.get_tensor_name_map(architecture, len(tensors))  # any bound on the layers will do
     for name, tensor in tensors.items():
         writer.add_tensor(names.get_name(name, (".weight", ".bias")), np.ascontiguousarray(tensor))
     writer.write_header_to_file()
@@ -80,7 +80,7 @@ def _write_float32(config_file: Path, weights_file: Path, target: Path) -> None:
 
 
 def convert(config_file: Path, weights_file: Path, kind: str, target: Path) -> None:
-    """With the defaults of `llama-quantize`, which keep a Q4_0 model's head in 6 or 8 bits."""
+    """Converts a model with `llama-quantize`'s defaults, which keep Q4_0's head in 6 or 8 bits."""
     with tempfile.TemporaryDirectory(dir=target.parent) as folder:
         wide, narrow = Path(folder, "wide.gguf"), Path(folder, "narrow.gguf")
         _write_float32(config_file, weights_file, wide)

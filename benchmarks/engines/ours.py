@@ -1,4 +1,4 @@
-"""fast_generation without Paddle: `Generator`, and the engine below it."""
+"""The adapters for fast_generation without Paddle: `Generator`, and the engine below it."""
 
 from __future__ import annotations
 
@@ -27,13 +27,13 @@ class Generator:
         return timed(verdicts, logits, targets)
 
     def complete(self, rows: Batch, limit: int) -> tuple[float, Batch]:
-        """Greedy outputs of their natural length."""
+        """Generates greedily, and lets each output end at its own end token."""
         seconds, results = timed(self._generator.generate, rows, max_new_tokens=limit, num_beams=1)
         return seconds, [result.ids for result in results]
 
 
 class Engine:
-    """Takes the engine's own options, and a length limit per row."""
+    """The adapter for the bare engine. It takes the engine's options, and per-row lengths."""
 
     def __init__(self, model: str, threads: int, precision: str) -> None:
         packed = models.pack(checkpoints.open_checkpoint(model), precision)
@@ -47,7 +47,7 @@ class Engine:
         return seconds, [output.hypotheses[0].ids for output in outputs]
 
     def step(self, row: list[int], steps: int) -> tuple[float, int]:
-        """The median time of `steps` steps after the prompt, and the cache's bytes half way."""
+        """Returns the median time of a decoding step, and the cache's bytes after half of them."""
         times, sizes = [], []
         options = {"task": "greedy", "max_new_tokens": steps + 2}
         with self._engine.submit([engine.Input(row)], options) as job:
@@ -58,7 +58,7 @@ class Engine:
         return median(times), sizes[steps // 2]
 
     def grow(self, rows: Batch, limit: int, steps: int) -> tuple[float, int]:
-        """The cache's bytes after `steps` steps of a job that could go on to `limit`."""
+        """Returns the cache's bytes after `steps` steps of a job whose length limit is `limit`."""
         options = {"task": "greedy", "max_new_tokens": limit}
         with self._engine.submit([engine.Input(row) for row in rows], options) as job:
             _reach(job, steps)

@@ -1,4 +1,4 @@
-"""A PaddleNLP model: by its own `generate`, after `accelerate`, and in a wrapper."""
+"""The adapters for a PaddleNLP model: as it is, after `accelerate`, and in a wrapper."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""CTranslate2. Run this module with a model's name to convert that model."""
+"""The adapter for CTranslate2. Run this module with a model's name to convert that model."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from benchmarks.workloads import MODELS, Batch, Search
 
 
 class CTranslate2:
-    """It takes tokens as strings; the conversion from and to ids is not timed."""
+    """A CTranslate2 model. It takes tokens as strings; converting from and to ids is not timed."""
 
     def __init__(self, model: str, threads: int, compute_type: str = "float32") -> None:
         self._model = next(known for known in MODELS if known.name == model)

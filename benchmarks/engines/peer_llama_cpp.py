@@ -1,4 +1,4 @@
-"""llama.cpp through its C interface: per token, one `llama_decode` and one NumPy `argmax`."""
+"""The adapter for llama.cpp's C interface. A token costs one `llama_decode` and one `argmax`."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from benchmarks.engines.adapter import Verdicts, timed, verdicts
 from benchmarks.processes import gguf_file
 from benchmarks.workloads import MODELS, Batch, Search
 
-_POSITIONS = 256  # its smallest cache
+_POSITIONS = 256  # the smallest cache that llama.cpp allocates
 
 
 class LlamaCpp:
@@ -34,7 +34,7 @@ class LlamaCpp:
         self._batch = llama_cpp.llama_batch_init(_POSITIONS, 0, 1)
 
     def _decode(self, tokens: list[int], position: int, outputs: int = 1) -> NDArray[np.float32]:
-        """A view of the logits after the last `outputs` tokens. Position 0 empties the cache."""
+        """Returns a view of the last `outputs` tokens' logits. Position 0 empties the cache."""
         if position == 0:
             llama_cpp.llama_memory_clear(llama_cpp.llama_get_memory(self._context), False)
         if position + len(tokens) > _POSITIONS:

@@ -1,4 +1,4 @@
-"""transformers on torch."""
+"""The adapter for transformers on PyTorch."""
 
 from __future__ import annotations
 

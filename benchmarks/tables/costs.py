@@ -1,4 +1,4 @@
-"""What a draft, a wrapper, a processor, a larger batch and a later position cost."""
+"""The tables of what a draft, a wrapper, a processor, a larger batch and a later position cost."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ def _ratios(own: list[float], baseline: list[float]) -> list[float]:
 
 
 def added(own: list[float], baseline: list[float], bound: float | None) -> list[str]:
-    """The cells under `_ADDED`, from the ratios of adjacent calls."""
+    """Returns the cells of the `_ADDED` columns, from the time ratios of paired calls."""
     changes = [ratio - 1 for ratio in _ratios(own, baseline)]
     low, middle, high = quantiles(changes, method="inclusive")
     verdict = ["", ""] if bound is None else [f"{bound:+.0%}", met(middle <= bound)]

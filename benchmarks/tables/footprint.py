@@ -1,4 +1,4 @@
-"""Memory and load time against their bounds."""
+"""The tables of memory and load time, with their bounds."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from benchmarks.workloads import GPT2
 
 _BASE = 150e6
 _BYTES_A_PARAMETER = {"float32": 4.6, "bfloat16": 2.3, "float16": 2.3, "int8": 1.3, "int4": 0.9}
-_PEAK_BYTES_A_PARAMETER = 2.2 * 4  # a bound of float32 alone
+_PEAK_BYTES_A_PARAMETER = 2.2 * 4  # this bound applies only to float32
 
 
 def memory(models: Results) -> str:

@@ -1,4 +1,4 @@
-"""Tables and their cells."""
+"""Helpers that format Markdown tables and their cells."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ Results = Mapping[str, Any]
 
 
 def table(header: list[str], rows: Iterable[list[str]]) -> str:
-    """Empty if there are no rows."""
+    """Formats a table, or returns "" if there are no rows."""
     if not (body := list(rows)):
         return ""
     lines = [header, ["---"] + ["--:"] * (len(header) - 1), *body]

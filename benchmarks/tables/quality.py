@@ -1,4 +1,4 @@
-"""Each precision's distance from float32, against its bounds."""
+"""The table of each precision's distance from float32, with its bounds."""
 
 from __future__ import annotations
 

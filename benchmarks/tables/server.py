@@ -1,4 +1,4 @@
-"""The HTTP server's speed, and its soak."""
+"""The tables of the HTTP server's speed and of its soak test."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The workloads' times, and the targets for their ratios. Every ratio is a ratio of medians."""
+"""The tables of the workloads' times and of their targets. Every ratio is a ratio of medians."""
 
 from __future__ import annotations
 
@@ -9,20 +9,20 @@ from statistics import geometric_mean, median
 from benchmarks.engines import DECODERS_GREEDY, ENGINES, FIVE, SIX
 from benchmarks.tables.markdown import Results, met, paragraphs, table
 
-_REACHABLE = 0.8  # of the limit
+_REACHABLE = 0.8  # the share of the hardware's limit that an engine can reach
 
 
 @dataclass(frozen=True)
 class Target:
-    """`engine` is at least `ratio` times as fast as `peer`, in geometric mean over `workloads`."""
+    """A goal: `engine` is `ratio` times as fast as `peer`, in geometric mean over `workloads`."""
 
     engine: str
     peer: str | None
-    """None stands for the limit."""
+    """The engine to compare with, or None for the hardware's limit."""
     workloads: tuple[str, ...]
     ratio: float
     capped: bool = False
-    """Lowered to 80% of the limit, where it would need more."""
+    """Whether the target is lowered to 80% of the hardware's limit if it would exceed that."""
 
 
 def _each(

@@ -1,4 +1,4 @@
-"""Shared CPUs, refusals, and the soak in one process."""
+"""The tables of CPU contention, of refusals, and of the soak test in one process."""
 
 from __future__ import annotations
 
