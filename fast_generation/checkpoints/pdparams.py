@@ -17,17 +17,17 @@ from fast_generation.checkpoints.pickles import (
 )
 from fast_generation.checkpoints.weights import Array, MappedFile, Tensor, Weights
 
-_SLICED = "UnpackBigParamInfor@@"  # protocols 2 and 3 cut up tensors of 1 GiB and more
+_SLICED = "UnpackBigParamInfor@@"  # protocols 2 and 3 split tensors of 1 GiB or more into slices
 
 
 class _PickledArray(Record):
-    """Its state is (version, shape, dtype, is Fortran-ordered, data)."""
+    """A pickled NumPy array. Its state is (version, shape, dtype, is Fortran-ordered, data)."""
 
     def tensor(self, name: str, file: MappedFile) -> Tensor:
         _, shape, pickled_dtype, is_fortran, data = self.state
         dtype = np.dtype(pickled_dtype.state[1] + pickled_dtype.arguments[0])
         shape, as_text = checked_sizes(shape), isinstance(data, Record)
-        if as_text:  # `_codecs.encode(text, "latin1")`, in UTF-8; `bytes()` for an empty array
+        if as_text:  # protocol 2 stores the data as Latin-1 text, or as `bytes()` if empty
             data = data.arguments[0] if data.arguments else ""
             data = data.encode() if isinstance(data, str) else data
         size = math.prod(shape) * dtype.itemsize
@@ -38,7 +38,7 @@ class _PickledArray(Record):
             content = str(data, "utf-8").encode("latin1") if as_text else data
             return np.frombuffer(content, dtype).reshape(shape, order="F" if is_fortran else "C")
 
-        return Tensor(shape, str(dtype), raw, file.release)
+        return Tensor(shape, str(dtype), raw, file)
 
 
 _STAND_INS = {
@@ -57,7 +57,7 @@ def _joined(slices: list[Tensor], shape: tuple[int, ...]) -> Tensor:
     def raw() -> Array:
         return np.concatenate([piece.raw() for piece in slices]).reshape(shape)
 
-    return Tensor(shape, slices[0].dtype, raw, slices[0].release)
+    return Tensor(shape, slices[0].dtype, raw, slices[0].file)
 
 
 def read_pdparams(path: str | os.PathLike[str]) -> Weights:

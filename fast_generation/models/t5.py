@@ -1,19 +1,20 @@
-"""T5, with a plain or a gated feed-forward."""
+"""The adapter for T5, with a plain or a gated feed-forward."""
 
 from __future__ import annotations
 
 import math
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fast_generation.checkpoints import Checkpoint
-from fast_generation.models.blueprint import Blueprint, make_stack
+from fast_generation.models.blueprint import Blueprint, encoder_decoder_spec, make_stack
 from fast_generation.models.config import ACTIVATIONS, MOST_HEADS, WIDEST_HEAD, Config
 from fast_generation.models.parts import shared_embedding
-from fast_generation.spec import Spec, Stack
+from fast_generation.spec import Stack
 
-# T5 has no position table. The encoder's limit bounds its attention, which is quadratic.
+# T5 has no position table. The encoder's limit is there to bound attention's quadratic cost.
 _MAX_POSITIONS = {"encoder": 16384, "decoder": 2**20}
 _LONGEST_DISTANCE = 2**16  # each distance gets a column of biases
 _FEED_FORWARD = {
@@ -24,12 +25,12 @@ _FEED_FORWARD = {
 
 
 def relative_buckets(count: int, distance: int, bidirectional: bool) -> NDArray[np.intp]:
-    """The bucket of each key - query, from -distance to distance."""
+    """Returns the bucket of each offset from query to key, from -distance to distance."""
     offsets = np.arange(-distance, distance + 1)
     count = count // 2 if bidirectional else count
     gaps = np.abs(offsets) if bidirectional else np.maximum(-offsets, 0)
     exact = count // 2
-    # Some gaps lie exactly on a border, so each step rounds to float32, as the libraries' do.
+    # Some gaps fall exactly between two buckets, so round to float32 wherever the libraries do.
     ratios = np.maximum(gaps, exact).astype(np.float32) / np.float32(exact)
     logarithms = np.log(ratios.astype(np.float64)).astype(np.float32)
     steps = logarithms / np.float32(math.log(distance / exact)) * np.float32(count - exact)
@@ -99,14 +100,8 @@ def describe(checkpoint: Checkpoint) -> Blueprint:
     paddle, hidden = checkpoint.library == "paddlenlp", config.width("d_model")
     tied = config.flag("tie_word_embeddings", True)
     scaled = tied if paddle else config.flag("scale_decoder_outputs", tied)
-    spec = Spec(
-        kind="encoder_decoder",
-        hidden_size=hidden,
-        embedding_size=hidden,
-        encoder=_stack(checkpoint, "encoder"),
-        decoder=_stack(checkpoint, "decoder"),
-        head_scale=hidden**-0.5 if scaled else 1.0,
-    )
+    head_scale = hidden**-0.5 if scaled else 1.0
+    spec = encoder_decoder_spec(hidden, partial(_stack, checkpoint), head_scale=head_scale)
     model = Blueprint(checkpoint, spec, "t5")
     for side in ("encoder", "decoder"):
         model.embedding(side, *shared_embedding(side, tied and not paddle))

@@ -1,13 +1,15 @@
-"""PaddleNLP's TransformerModel. Its config is the dict of its constructor's arguments."""
+"""The adapter for PaddleNLP's TransformerModel, whose config is its constructor's arguments."""
 
 from __future__ import annotations
 
+from functools import partial
+
 from fast_generation.checkpoints import Checkpoint
 from fast_generation.checkpoints.weights import Array
-from fast_generation.models.blueprint import Blueprint, make_stack
+from fast_generation.models.blueprint import Blueprint, encoder_decoder_spec, make_stack
 from fast_generation.models.config import Config
 from fast_generation.models.parts import paddle_layer
-from fast_generation.spec import Spec, Stack
+from fast_generation.spec import Stack
 
 _LANGUAGES = {"encoder": "src", "decoder": "trg"}
 
@@ -33,19 +35,13 @@ def describe(checkpoint: Checkpoint) -> Blueprint:
     pad_id = config.size(config.spelling("pad_id", "bos_id"), 0, least=0)
 
     def without_pad(embedding: Array) -> Array:
-        """The lookup gives zeros for the pad id whatever is stored. A tied head does not."""
+        """Zeroes the pad id's embedding, as Paddle's lookup does. A tied head keeps its values."""
         if embedding[:, pad_id].any():
             embedding = embedding.copy(order="K")
             embedding[:, pad_id] = 0
         return embedding
 
-    spec = Spec(
-        kind="encoder_decoder",
-        hidden_size=hidden,
-        embedding_size=hidden,
-        encoder=_stack(config, "encoder"),
-        decoder=_stack(config, "decoder"),
-    )
+    spec = encoder_decoder_spec(hidden, partial(_stack, config))
     model = Blueprint(checkpoint, spec, base="")
     for side, language in _LANGUAGES.items():
         owners = (language, "src") if shared else (language,)
