@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-import ctypes
-import functools
-import os
-import subprocess
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 from statistics import median
 from typing import Any
 
-from benchmarks.processes import CACHE
 from benchmarks.workloads import Model, Search
+from fast_generation.engine.binding import measure_peak
 
-_PATTERNS = 8
+_PROBED_BYTES = 1 << 30  # far more than any cache holds
 
 
 @dataclass(frozen=True)
@@ -34,22 +29,10 @@ class Peak:
         return cls(max(map(median, patterns)), median(flops), median(int8_operations), best)
 
 
-@functools.cache
-def _library() -> ctypes.CDLL:
-    source, built = Path(__file__).with_name("probe.cc"), CACHE / "probe.so"
-    CACHE.mkdir(exist_ok=True)
-    flags = ["-std=c++17", "-O2", "-march=native", "-ffp-contract=fast", "-pthread", "-fPIC"]
-    compiler = os.environ.get("CXX", "c++")
-    subprocess.run([compiler, *flags, "-shared", source, "-o", built], check=True)
-    return ctypes.CDLL(str(built))
-
-
 def probe(threads: int, _round: int) -> dict[str, Any]:
-    """One turn of a third of a second: a rate per access pattern, then float32's and int8's."""
-    rates = (ctypes.c_double * (_PATTERNS + 2))()
-    if not _library().Probe(threads, rates):
-        raise MemoryError("the probe could not allocate 1 GiB")
-    return {"value": list(rates)}
+    """One turn: a rate per access pattern, then float32's and int8's."""
+    peak = measure_peak(threads, _PROBED_BYTES, repeats=1)
+    return {"value": [*peak.bytes_per_second, peak.flops, peak.int8_operations]}
 
 
 def limit_seconds(

@@ -293,8 +293,14 @@ def checksum(regions: Sequence[tuple[int, int]]) -> int:
     return total.value
 
 
+def measure_peak(threads: int | None, size: int, repeats: int) -> library.Peak:
+    """How fast the threads read `size` bytes and multiply, as the best of `repeats` runs."""
+    peak = library.Peak()
+    library.call("fg_measure_peak", thread_count(threads), size, repeats, ctypes.byref(peak))
+    return peak
+
+
 def machine_peak(threads: int | None = None) -> tuple[float, float]:
     """Measures the bytes that memory delivers in a second, and the float32 operations."""
-    peak = ctypes.c_double(), ctypes.c_double()
-    library.call("fg_measure_peak", thread_count(threads), *map(ctypes.byref, peak))
-    return peak[0].value, peak[1].value
+    peak = measure_peak(threads, 512 << 20, repeats=3)  # more than the caches hold
+    return max(peak.bytes_per_second), peak.flops

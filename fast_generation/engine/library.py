@@ -6,7 +6,7 @@ import contextlib
 import ctypes
 import functools
 from collections.abc import Iterator
-from ctypes import POINTER, c_char_p, c_float, c_int32, c_int64, c_uint64, c_void_p
+from ctypes import POINTER, c_char_p, c_double, c_float, c_int32, c_int64, c_uint64, c_void_p
 from pathlib import Path
 
 from fast_generation.errors import (
@@ -66,6 +66,14 @@ class Placement(ctypes.Structure):
         ("threads", c_int32),
         ("stream", c_void_p),
         ("snapshot", c_char_p),
+    )
+
+
+class Peak(ctypes.Structure):
+    _fields_ = (
+        ("bytes_per_second", c_double * 8),
+        ("flops", c_double),
+        ("int8_operations", c_double),
     )
 
 
@@ -147,7 +155,7 @@ _ARGUMENTS: dict[str, tuple[type, ...]] = {
     "fg_engine_info": (c_void_p, c_void_p),
     "fg_engine_free": (c_void_p,),
     "fg_list_gpus": (c_void_p,),
-    "fg_measure_peak": (c_int32, c_void_p, c_void_p),
+    "fg_measure_peak": (c_int32, c_int64, c_int32, c_void_p),
     "fg_check_result_bytes": (c_int64,),
     "fg_submit": (c_void_p, c_char_p, c_void_p, c_int64, c_void_p),
     "fg_wait": (c_void_p, c_int32, c_int32, c_void_p),

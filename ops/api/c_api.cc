@@ -130,17 +130,6 @@ fg_status fg_engine_open(const fg_placement* placement, const char* spec_json,
   });
 }
 
-fg_status fg_engine_create(const char* spec_json, const fg_weight* weights, int64_t weight_count,
-                           int32_t threads, fg_engine** engine) {
-  return fg_engine_share(nullptr, spec_json, weights, weight_count, threads, engine);
-}
-
-fg_status fg_engine_share(const char* snapshot, const char* spec_json, const fg_weight* weights,
-                          int64_t weight_count, int32_t threads, fg_engine** engine) {
-  const fg_placement placement{"cpu", threads, nullptr, snapshot};
-  return fg_engine_open(&placement, spec_json, weights, weight_count, engine);
-}
-
 void fg_engine_forget(const void* first_weight) { registry.forget(first_weight); }
 
 fg_status fg_engine_info(fg_engine* handle, const char** json) {
@@ -166,11 +155,10 @@ fg_status fg_list_gpus(const char** json) {
   return guarded([&] { *json = (last_reply = list_gpus()).c_str(); });
 }
 
-fg_status fg_measure_peak(int32_t threads, double* bytes_per_second, double* flops) {
+fg_status fg_measure_peak(int32_t threads, int64_t bytes, int32_t repeats, fg_peak* peak) {
   return guarded([&] {
-    const cpu::Peak peak = cpu::measure_peak(cpu::choose_kernels(), thread_count(threads));
-    *bytes_per_second = peak.bytes_per_second;
-    *flops = peak.flops;
+    if (bytes < 1 || repeats < 1) refuse("a measurement needs at least one byte and one run");
+    *peak = cpu::measure_peak(cpu::choose_kernels(), thread_count(threads), bytes, repeats);
   });
 }
 

@@ -24,6 +24,7 @@ static Kernels usable_avx512() {
     for (const Precision precision : {Precision::kInt8, Precision::kInt4}) {
       table.products[int(precision)] = kernels_avx2.products[int(precision)];
     }
+    table.byte_multiply_adds = kernels_avx2.byte_multiply_adds;
   }
   return table;
 }

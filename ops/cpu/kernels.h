@@ -70,8 +70,9 @@ struct Kernels {
   // The first index from `begin` on whose value is above the threshold or NaN, else size.
   int (*find_above)(const float* values, int begin, int size, float threshold);
 
-  // Does this many multiply-adds and nothing else, to show how fast they can be.
+  // These do `count` multiply-adds and nothing else, to measure how fast they can be.
   float (*multiply_adds)(int count, float factor);
+  float (*byte_multiply_adds)(int count, const std::byte* four_lines);
 };
 
 // The tables that this processor can run, best first.

@@ -1,14 +1,12 @@
+// Measures how fast this machine reads memory and multiplies, for `bench` and the benchmarks.
 #pragma once
 
 #include "cpu/kernels.h"
+#include "include/fast_generation.h"
 
 namespace fg::cpu {
 
-struct Peak {
-  double bytes_per_second, flops;
-};
-
-// What the machine can read from memory and compute in float32. Takes about half a second.
-Peak measure_peak(const Kernels& kernels, int threads);
+// See fg_measure_peak.
+fg_peak measure_peak(const Kernels& kernels, int threads, int64_t bytes, int repeats);
 
 }  // namespace fg::cpu

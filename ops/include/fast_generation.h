@@ -87,12 +87,6 @@ typedef struct {
 fg_status fg_engine_open(const fg_placement* placement, const char* spec_json,
                          const fg_weight* weights, int64_t weight_count, fg_engine** engine);
 
-// fg_engine_open on the CPU, without and with a snapshot.
-fg_status fg_engine_create(const char* spec_json, const fg_weight* weights, int64_t weight_count,
-                           int32_t threads, fg_engine** engine);
-fg_status fg_engine_share(const char* snapshot, const char* spec_json, const fg_weight* weights,
-                          int64_t weight_count, int32_t threads, fg_engine** engine);
-
 // Drops the shared engines on these weights, with all that they derived from them.
 void fg_engine_forget(const void* first_weight);
 
@@ -105,8 +99,16 @@ void fg_engine_free(fg_engine* engine);
 // if there is none.
 fg_status fg_list_gpus(const char** json);
 
-// How many bytes a second this many threads can read from memory, and their float32 operations.
-fg_status fg_measure_peak(int32_t threads, double* bytes_per_second, double* flops);
+enum { FG_READ_PATTERNS = 8 };
+
+typedef struct {
+  double bytes_per_second[FG_READ_PATTERNS];  // for each pattern of streams and prefetches
+  double flops, int8_operations;              // per second; a multiply-add counts as two
+} fg_peak;
+
+// Measures how fast these threads read `bytes` of memory, and how fast they multiply with the
+// engine's instruction set. Each figure is the best of `repeats` runs.
+fg_status fg_measure_peak(int32_t threads, int64_t bytes, int32_t repeats, fg_peak* peak);
 
 // Refuses results of this size if the host's memory cannot hold them.
 fg_status fg_check_result_bytes(int64_t bytes);

@@ -91,10 +91,8 @@ void test_threads_share_an_engine(bool with_encoder, const char* precision) {
   constexpr int kJobs = 9;
   const TinyModel model(shape_of(with_encoder, precision));
   fg_engine *alone = nullptr, *shared = nullptr;
-  OK(fg_engine_create(model.spec.json().c_str(), model.weights.data(), model.weights.size(), 1,
-                      &alone));
-  OK(fg_engine_create(model.spec.json().c_str(), model.weights.data(), model.weights.size(), 3,
-                      &shared));
+  OK(open_on_cpu(model.spec.json(), model.weights, 1, &alone));
+  OK(open_on_cpu(model.spec.json(), model.weights, 3, &shared));
   std::vector<std::string> expected;
   for (int i = 0; i < kJobs; ++i) expected.push_back(run_job(alone, i));
 
@@ -124,8 +122,7 @@ void test_broken_models_are_refused() {
   const std::string spec = model.spec.json();
   const auto refused = [&](const std::string& json) {
     fg_engine* engine = nullptr;
-    return fg_engine_create(json.c_str(), model.weights.data(), model.weights.size(), 1, &engine) ==
-           FG_BAD_VALUE;
+    return open_on_cpu(json, model.weights, 1, &engine) == FG_BAD_VALUE;
   };
   for (size_t size = 0; size < spec.size(); size += 3) CHECK(refused(spec.substr(0, size)), size);
   for (fg_weight& weight : model.weights) {

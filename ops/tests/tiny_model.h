@@ -13,6 +13,12 @@
 
 namespace fg::test {
 
+inline fg_status open_on_cpu(const std::string& spec, const std::vector<fg_weight>& weights,
+                             int threads, fg_engine** engine) {
+  const fg_placement placement{"cpu", threads, nullptr, nullptr};
+  return fg_engine_open(&placement, spec.c_str(), weights.data(), weights.size(), engine);
+}
+
 // A JSON object whose values are JSON already.
 struct Object {
   template <class Value>

@@ -31,6 +31,24 @@ inline float multiply_adds(int count, float factor) {
   return sum_lanes(total);
 }
 
+// As in a product, several lines of weights share each load of inputs.
+inline float byte_multiply_adds(int count, const std::byte* four_lines) {
+  constexpr int kWidth = kIntegerAccumulators % 8 == 0 ? 4 : 2;
+  decltype(load_levels(four_lines, 0)) weights[kWidth];
+  FG_UNROLL for (int p = 0; p < kWidth; ++p) weights[p] = load_levels(four_lines + p * kLine, 0);
+  Ints x = splat_ints(0), sums[kIntegerAccumulators];
+  FG_UNROLL for (Ints& sum : sums) sum = splat_ints(0);
+  for (; count > 0; count -= kIntegerAccumulators * kLine) {
+    FG_UNROLL for (int i = 0; i < kIntegerAccumulators; i += kWidth) {
+      asm volatile("" : "+m"(x));  // so that no product is computed once and reused
+      FG_UNROLL for (int p = 0; p < kWidth; ++p) sums[i + p] = dot(weights[p], x, sums[i + p]);
+    }
+  }
+  Vec total = splat(0);
+  FG_UNROLL for (const Ints& sum : sums) total = total + to_floats(sum);
+  return sum_lanes(total);
+}
+
 constexpr Kernels table() {
   constexpr ProductKernels kWidening = product_kernels<FloatFormat<Bfloat16Weights>>();
   return {
@@ -55,6 +73,7 @@ constexpr Kernels table() {
       add_margins,
       find_above,
       multiply_adds,
+      byte_multiply_adds,
   };
 }
 

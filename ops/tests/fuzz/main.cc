@@ -45,7 +45,7 @@ using JobHandle = std::unique_ptr<fg_job, void (*)(fg_job*)>;
 
 EngineHandle open(const std::string& spec, const std::vector<fg_weight>& weights, int threads = 1) {
   fg_engine* engine = nullptr;
-  works(fg_engine_create(spec.c_str(), weights.data(), weights.size(), threads, &engine));
+  works(open_on_cpu(spec, weights, threads, &engine));
   return {engine, fg_engine_free};
 }
 
