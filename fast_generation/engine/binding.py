@@ -1,4 +1,4 @@
-"""The engine as Python objects: token ids in, token ids out."""
+"""Python classes over the engine's C interface: `Engine`, `Job`, and their inputs and outputs."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class Input:
 
 
 class TopLogProbs(NamedTuple):
-    """The model's own view of one new token, before any penalty, ban or temperature."""
+    """The model's log-probabilities at one new token, before any penalty, ban or temperature."""
 
     chosen: float
     best: list[tuple[int, float]]
@@ -47,6 +47,8 @@ class TopLogProbs(NamedTuple):
 
 @dataclass(frozen=True)
 class Continuation:
+    """One generated sequence."""
+
     ids: list[int]
     score: float | None
     finish_reason: Literal["stop", "length"] | None
@@ -59,11 +61,15 @@ class Continuation:
 
 @dataclass(frozen=True)
 class Output:
+    """The results of one input so far."""
+
     done: bool
     hypotheses: list[Continuation]
     """Beams appear at the end, best first. Samples grow step by step, in the order of drawing."""
     alive: list[Continuation]
+    """The beams that had not finished when beam search stopped."""
     value_count: int
+    """How many floats `Job.take_values` would return."""
 
 
 def _top_log_probs(top: library.TopLogProbs) -> TopLogProbs:
@@ -151,7 +157,7 @@ class Job:
         self._free()
 
     def advance(self, *, each_step: bool = False) -> bool:
-        """Runs for a moment, or one step. Returns whether the job has ended."""
+        """Runs the engine for about 100 ms, or one step. Returns whether the job has ended."""
         progress = library.Progress()
         library.call("fg_wait", self._handle, _WAIT_MILLISECONDS, each_step, ctypes.byref(progress))
         self.unfinished, self.steps = progress.unfinished_inputs, progress.steps
@@ -162,7 +168,10 @@ class Job:
             pass
 
     def read(self, index: int, skip: int = 0) -> Output:
-        """Input `index` so far, less each hypothesis's first `skip` ids. Raises its error."""
+        """An input's results so far, without each sequence's first `skip` ids.
+
+        If the input has failed, this raises its error.
+        """
         output = library.Output()
         library.call("fg_read", self._handle, index, skip, ctypes.byref(output))
         found, count = _continuations(output), output.hypothesis_count
@@ -189,6 +198,8 @@ class Job:
 
 
 class Engine:
+    """A packed model on a device. It runs the jobs of all threads together in one batch."""
+
     def __init__(
         self,
         model: PackedModel,
@@ -199,7 +210,7 @@ class Engine:
         """`draft` is the default of the option of that name. `device` is from `choose_device`."""
         self.model, self.draft = model, draft
         self.inputs_ended = 0
-        """In any thread's steps, as of the last call of `step`."""
+        """How many inputs had ended, in any thread's steps, when `step` last returned."""
         self._handle = ctypes.c_void_p()
         weights = (library.Weight * len(model.buffers))(
             *(library.Weight(buffer.ctypes.data, buffer.nbytes) for buffer in model.buffers)
@@ -215,9 +226,10 @@ class Engine:
         weakref.finalize(self, library.load().fg_engine_free, self._handle).atexit = False
 
     def info(self) -> dict[str, Any]:
-        """`device`, `isa`, `threads`, `automatic_draft`, `draft_lacks_memory`, `cache_bytes`.
+        """Describes the engine's settings and its work so far.
 
-        `passes` and `tokens_computed` count the work that the real weights have ever done.
+        The keys are `device`, `isa`, `threads`, `automatic_draft`, `draft_lacks_memory`,
+        `cache_bytes`, `passes` and `tokens_computed`. The last two leave out a draft's work.
         """
         text = ctypes.c_char_p()
         library.call("fg_engine_info", self._handle, ctypes.byref(text))
@@ -236,8 +248,9 @@ class Engine:
         return Job(self, handle, len(rows))
 
     def step(self, until_news: bool = False) -> bool:
-        """Runs one step for all jobs, or sleeps through another thread's. Says if work is left.
+        """Runs one step for all jobs, and returns whether work is left.
 
+        If another thread is running a step, this waits for that one instead.
         With `until_news` it goes on, for up to 100 ms, until an input starts or ends.
         """
         activity = library.Activity()
@@ -269,7 +282,7 @@ def thread_count(threads: int | None) -> int:
 
 
 def check_draft(draft: str | None, precision: str) -> str | None:
-    """The `draft` argument, refused before any weight is read unless it suits the precision."""
+    """Checks that `draft` suits the precision, so that it is refused before weights are read."""
     narrower = rules.drafts(precision)
     if draft not in ("auto", None, *narrower):
         allowed = ", ".join(map(repr, ("auto", *narrower)))

@@ -68,7 +68,7 @@ def choose_device(device: str, draft: str | None = None) -> str:
 
 @functools.cache
 def _require_agreement(device: str) -> None:
-    """The kernels have not been proved on real GPUs, so nobody gets one unasked and unchecked."""
+    """Compares a GPU with the CPU before "auto" picks it, as the kernels are unproved on GPUs."""
     from fast_generation.engine import selfcheck
 
     if faults := selfcheck.faults_on(device, selfcheck.answers("cpu")):
@@ -79,7 +79,7 @@ def _require_agreement(device: str) -> None:
 
 
 def packaged_cublas() -> list[Path]:
-    """The libraries of `nvidia-cublas` and its older namesakes."""
+    """The cuBLAS libraries in the `nvidia-cublas` package and its older variants."""
     packages = importlib.util.find_spec("nvidia")
     folders = (packages and packages.submodule_search_locations) or ()
     return [path for folder in folders for path in Path(folder).glob("*/lib/libcublas.so.*")]
@@ -87,6 +87,6 @@ def packaged_cublas() -> list[Path]:
 
 @functools.cache
 def _open_packaged_cublas() -> None:
-    """The system's loader does not search there, but it finds what is open already."""
+    """Loads cuBLAS from its Python package, where the system's loader would not look for it."""
     for path in packaged_cublas():
         ctypes.CDLL(str(path))

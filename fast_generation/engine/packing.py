@@ -29,7 +29,7 @@ class _Arena:
 
     def take(self, size: int) -> NDArray[np.uint8]:
         if size > self._free.size:
-            # Memory that is never touched costs nothing, but a huge page is touched as a whole.
+            # Chunks grow with the model, because a huge page is committed whole on first use.
             capacity = max(size, min(4 * self._taken, _LARGEST_CHUNK), mmap.PAGESIZE)
             memory = mmap.mmap(-1, capacity, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
             self._free = np.frombuffer(memory, np.uint8)
@@ -54,7 +54,7 @@ def check_precision(precision: str) -> None:
 
 
 def is_finite(name: str, values: Array) -> bool:
-    """Some checkpoints ban a token with minus infinity in the head's bias."""
+    """Whether all values are finite. The head's bias may hold -inf, which bans a token."""
     return bool(np.all(values < np.inf if name == "head.bias" else np.isfinite(values)))
 
 
@@ -72,7 +72,7 @@ class Packer:
         self._tensors: dict[str, int] = {}
 
     def table(self, name: str, values: Array, shown: str = "") -> None:
-        """A vector or a row-major table, which stays float32 in every precision."""
+        """Adds a vector or a row-major table, which stays float32 in every precision."""
         buffer = self._arena.take(4 * values.size)
         buffer.view(np.float32).reshape(values.shape)[...] = values
         if not is_finite(name, buffer.view(np.float32)):
@@ -82,7 +82,7 @@ class Packer:
         self._add(name, buffer)
 
     def matrix(self, name: str, values: Array, gain: Array | None = None, shown: str = "") -> None:
-        """An [inputs, outputs] matrix with any strides: pass `.T` of an [outputs, inputs] one.
+        """Adds an [inputs, outputs] matrix with any strides: pass `.T` of an [outputs, inputs] one.
 
         For the head, or the embedding tied to it, `gain` is the weight of the norm before it.
         """
@@ -103,13 +103,13 @@ class Packer:
         self._add(name, buffer)
 
     def linear(self, name: str, weight: Array, bias: Array | None = None) -> None:
-        """`name.weight` from an [inputs, outputs] matrix, and `name.bias`."""
+        """Adds `name.weight` from an [inputs, outputs] matrix, and `name.bias`."""
         self.matrix(f"{name}.weight", weight)
         if bias is not None:
             self.table(f"{name}.bias", bias)
 
     def gated_linear(self, name: str, gate: Array, up: Array, shown: str = "") -> None:
-        """The bias-free pair of activation(x @ gate) * (x @ up), in alternating panels."""
+        """Adds the matrices of activation(x @ gate) * (x @ up) as one, in alternating panels."""
         inputs, outputs = gate.shape
         padding = ((0, 0), (0, -outputs % _PANEL))
         panels = [np.pad(half, padding).reshape(inputs, -1, _PANEL) for half in (gate, up)]

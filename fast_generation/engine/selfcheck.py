@@ -38,8 +38,8 @@ _SEARCHES: dict[str, dict[str, Any]] = {
     "sample": {"top_k": 20, "top_p": 0.9},
     "beam": {"num_beams": 3, "no_repeat_ngram_size": 2},
 }
-# The logits' root mean square difference, as a share of their own. Devices hold the same weights,
-# but round the other factor of a product differently.
+# The largest relative root mean square error of the logits. Devices hold the same weights, but
+# round the activations differently.
 _TOLERANCES = {"float32": 1e-4, "float16": 3e-3, "bfloat16": 0.02, "int8": 0.05, "int4": 0.05}
 # A short input takes the kernels of a step, and a long one those of a prompt.
 _LENGTHS = (3, 70)
@@ -48,7 +48,7 @@ _LENGTHS = (3, 70)
 class _RandomWeights:
     def __init__(self, precision: str) -> None:
         self.packer = Packer(precision)
-        self._random = np.random.RandomState(0)  # whose numbers no NumPy release changes
+        self._random = np.random.RandomState(0)  # its numbers are the same in every NumPy
 
     def values(self, *shape: int, spread: float = 1) -> Array:
         return self._random.normal(0, spread, shape).astype(np.float32)

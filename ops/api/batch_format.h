@@ -33,7 +33,7 @@ class PaddedResults {
   void write(const Job& job, int32_t* ids, float* scores) const;
 
  private:
-  // Every output sequence in order; null for an empty slot.
+  // Every output sequence in order, with null for an empty slot.
   std::vector<const Hypothesis*> sequences(const Job& job) const;
   int64_t steps(const Job& job) const;
   int slots_per_input(const Options& options) const;

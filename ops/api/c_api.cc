@@ -1,4 +1,4 @@
-// The C interface: handles, and the place where every exception stops.
+// The C interface. It unwraps handles and calls the engine, always inside guarded().
 
 #include <algorithm>
 

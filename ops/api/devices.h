@@ -1,4 +1,4 @@
-// From a device's name to its back end.
+// Opens the back end for a device's name, loading the CUDA library if needed.
 #pragma once
 
 #include <string>
@@ -9,7 +9,7 @@ namespace fg {
 
 std::unique_ptr<Backend> open_backend(const std::string& device, int threads, void* stream);
 
-// JSON; see fg_list_gpus.
+// Returns the JSON that fg_list_gpus describes.
 std::string list_gpus();
 
 }  // namespace fg

@@ -60,7 +60,7 @@ Tokens read_prefix(const Tensor& prefix, int64_t row, int64_t rows, const BatchF
   return prefix.ids(first, length);
 }
 
-// The results' size, as far as it is known before any is generated.
+// A lower bound on the size of the results, known before anything is generated.
 double sure_result_bytes(int64_t rows, int64_t width, const Model& model, const Options& options,
                          const BatchFormat& format) {
   if (options.task == Task::kEncode) return 4. * rows * width * model.hidden_size;
@@ -68,7 +68,7 @@ double sure_result_bytes(int64_t rows, int64_t width, const Model& model, const 
   const int steps =
       std::min({whole ? kMaxLength : options.min_new_tokens + 1, options.max_new_tokens,
                 model.decoder ? model.decoder->max_positions : 0});
-  // Each is a Hypothesis first, and then a part of the tensor.
+  // Each sequence is held twice: as a Hypothesis, and as a part of the output tensor.
   return double(rows) * options.num_return_sequences * (sizeof(Hypothesis) + 8. * steps);
 }
 

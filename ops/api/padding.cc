@@ -6,7 +6,8 @@
 namespace fg {
 namespace {
 
-// A mask of ones and zeros, or one that is added to the scores; of keys alone, or of pairs.
+// An attention mask. It holds ones and zeros, or numbers that are added to the scores. It has one
+// value per key, or one per pair of query and key.
 class Mask {
  public:
   Mask(const Tensor& tensor, int64_t rows, int64_t width) : tensor_(tensor), width_(width) {
@@ -89,7 +90,7 @@ class Mask {
   }
 
  private:
-  // An addend that leaves a key no weight at all in float32.
+  // Adding this much to a score leaves its key no weight at all in float32.
   static constexpr double kHidden = -1000;
 
   bool sees(int64_t row, int64_t query, int64_t key) const {
@@ -103,7 +104,7 @@ class Mask {
   double visible_;
 };
 
-// The row less its runs of `pad` at both edges.
+// The part of the row that is left after stripping `pad` from both edges.
 Extent trim(const Tensor& ids, int64_t row, int64_t width, int32_t pad) {
   Extent extent{0, width};
   while (extent.end > 0 && ids.integer(row * width + extent.end - 1) == pad) --extent.end;
@@ -162,7 +163,7 @@ std::vector<Extent> find_extents(const fg_batch& batch, int64_t rows, int64_t wi
     int64_t fewest_leading = width;
     for (int64_t row = 0; row < rows; ++row) {
       extents[row] = trim(ids, row, width, *format.pad_token);
-      // A row of nothing but the id may be a lone start token.
+      // A row that holds only the pad id may be a lone start token with the same id.
       fewest_leading = std::min(fewest_leading, extents[row].end ? extents[row].begin : 1);
     }
     if (format.bos_token == format.pad_token && fewest_leading == 1) {
@@ -173,7 +174,7 @@ std::vector<Extent> find_extents(const fg_batch& batch, int64_t rows, int64_t wi
   for (Extent& extent : extents) {
     const int64_t excess =
         std::max<int64_t>(extent.end - extent.begin - format.max_input_tokens, 0);
-    // A prompt keeps the end that is continued, and a source its start.
+    // Truncation keeps the end of a prompt, which is continued, and the start of a source.
     if (kind == Model::Kind::kDecoder || kind == Model::Kind::kPrefixLm) {
       extent.begin += excess;
       if (extent.bidirectional > 0)

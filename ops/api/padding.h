@@ -17,7 +17,7 @@ struct Extent {
   int bidirectional = -1;  // as in fg_input
 };
 
-// By the mask, else by the lengths, else by the pad ids. Any of the three tensors may be absent.
+// Uses the mask if there is one, else the lengths, else the pad ids.
 std::vector<Extent> find_extents(const fg_batch& batch, int64_t rows, int64_t width,
                                  Model::Kind kind, const Options& options,
                                  const BatchFormat& format);

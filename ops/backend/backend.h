@@ -1,4 +1,4 @@
-// What a device must do. It knows no model and no beam rule.
+// The operations that a device must provide. A back end knows no model and no beam rule.
 //
 // Operations are queued in order and may return before they have run; only download() and
 // select() wait. Everything that changes from step to step lies in device memory.
@@ -14,7 +14,7 @@
 
 namespace fg {
 
-// An address on the device. Only a back end looks behind it.
+// An address on the device. Only a back end may dereference it.
 template <class T>
 struct Device {
   T* address = nullptr;
@@ -22,7 +22,7 @@ struct Device {
   Device operator+(int64_t offset) const { return {address + offset}; }
 };
 
-// Counted device memory, freed with its last owner.
+// Reference-counted device memory.
 struct Buffer {
   std::shared_ptr<void> memory;
   size_t bytes = 0;
@@ -52,7 +52,8 @@ struct RoundingBounds {
   float rounded = 0, error = 0;  // as it is stored, and of its rounding, in units of its scale
 };
 
-// An int8 copy of the head, from which a back end may tell which logits cannot matter.
+// An int8 copy of the head. A back end may use it to rule out logits without computing them
+// exactly.
 struct Screen {
   Matrix matrix;
   RoundingBounds bounds;
@@ -156,7 +157,7 @@ class Backend {
 
   // Whether convert() works. A device without it has neither drafts nor a screened head.
   virtual bool converts() const { return false; }
-  // Writes a matrix again in a narrower precision; nothing if a weight is out of its range.
+  // Converts a matrix to a narrower precision. Returns nothing if a weight is out of its range.
   // `gain` may be null; it is the weight of the norm before a head.
   virtual std::optional<RoundingBounds> convert(const Matrix& /*from*/, Device<float> /*gain*/,
                                                 const Matrix& /*to*/) {
@@ -172,7 +173,7 @@ class Backend {
 
   // out[i] = the cosines, then the sines, of positions[i] * frequencies
   virtual void angles(Device<float> frequencies, Device<int32_t> positions, const Rows& out) = 0;
-  // Turns channels (j, j + angles.width / 2) of every head.
+  // Rotates channels (j, j + angles.width / 2) of every head, for rotary positions.
   virtual void rotate(const Rows& angles, int head_size, const Rows& heads) = 0;
 
   // Each row holds every head's key, then every head's value.
@@ -181,7 +182,7 @@ class Backend {
   virtual void attend(const Attention& attention) = 0;
 
   // Self-attention for new tokens, whose keys and values follow the queries in each row. `angles`
-  // has no rows where nothing turns. A device may fuse these steps.
+  // has no rows if the model has no rotary positions. A device may fuse these steps.
   virtual void attend_to_self(const Attention& attention, const Rows& angles, Device<Slot> slots) {
     const Rows& queries = attention.queries;
     const CacheShape& cache = attention.cache;
@@ -191,8 +192,8 @@ class Backend {
     attend(attention);
   }
 
-  // Answers queries[i] from row i of the head's product, for which head.out is only room. A
-  // screen is given only if every query has few contenders, and never changes an answer.
+  // Answers queries[i] from row i of the head's product, using head.out as scratch space. A screen
+  // is given only if every query has few contenders, and never changes an answer.
   virtual void select(const Product& head, const Screen* screen, Query* queries) = 0;
 };
 

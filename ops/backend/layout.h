@@ -74,7 +74,8 @@ struct MatrixLayout {
 
   int inputs = 0, outputs = 0;
   Precision precision = Precision::kFloat32;
-  // The panels hold the columns less their mean, and zeros for the exact inputs.
+  // If set, the panels hold the columns minus their mean. The weights of the kExactInputs largest
+  // inputs are zero there, and are stored in float32 instead.
   bool centred = false;
   int depth = 0;
   int64_t panel_bytes = 0, bytes = 0;

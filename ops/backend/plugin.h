@@ -1,5 +1,5 @@
-// What the CUDA library offers. It is built with the engine, and loaded when a GPU is first asked
-// for, so that the engine itself needs no driver.
+// The interface of the CUDA library. It is built with the engine, but loaded only when a GPU is
+// first asked for, so that the engine itself needs no driver.
 #pragma once
 
 #include <string>

@@ -1,4 +1,4 @@
-// What search asks of one row of logits, and the few tokens that come back.
+// A search's request for tokens from one row of logits, and the candidates that come back.
 #pragma once
 
 #include <algorithm>
@@ -44,8 +44,8 @@ struct Query {
   int32_t target = 0;
   float* destination = nullptr;  // on the host
 
-  // Edits. `masked` always comes before the softmax; the others after it if edits_after_softmax,
-  // and nothing is renormalised then.
+  // Edits to the logits. `masked` always applies before the softmax. With edits_after_softmax the
+  // others apply after it, and the result is not normalised again.
   std::vector<TokenRange> masked, banned;
   std::vector<int32_t> penalised;  // ascending and distinct
   float penalty = 1;

@@ -1,4 +1,4 @@
-// For what is too slow to do at every step or call, and too changeable to do only once.
+// Limits work that is too slow to do at every step, but must be repeated as conditions change.
 #pragma once
 
 #include <atomic>
@@ -8,7 +8,7 @@ namespace fg {
 
 class OncePerSecond {
  public:
-  // True at first, and then once a second.
+  // Returns true on the first call, and after that at most once a second.
   bool due() {
     const Clock::time_point now = Clock::now();
     if (now < next_.load(std::memory_order_relaxed)) return false;

@@ -6,7 +6,7 @@
 
 namespace fg::cpu {
 
-// Changes when any byte does, but for odds of about 2^-32. Runs at the speed of memory.
+// A hash that misses a change with a probability of about 2^-32. It runs at the speed of memory.
 uint64_t checksum(const fg_weight* weights, int64_t count);
 
 }  // namespace fg::cpu

@@ -19,7 +19,7 @@ namespace {
 
 // Queries per attention task: several tiles, so that a thread reuses the keys it has fetched.
 constexpr int kTaskQueries = 8 * kMaxAttentionTile;
-// Rows per task of the light operations. Fewer are not worth a hand-over.
+// Rows per task of the cheap operations. Fewer would not repay handing them to another thread.
 constexpr int kTaskRows = 16;
 
 float* row(const Rows& rows, int64_t index) { return rows.data.address + index * rows.stride; }
@@ -136,7 +136,8 @@ class CpuBackend final : public Backend {
     const AttentionTables& tables = attention.tables;
     const int sharing = attention.queries.width / attention.cache.head_size / attention.cache.heads;
     attention_tasks_.clear();
-    // By head first, as in store(), so that a thread reads the lines that it has just written.
+    // Tasks are ordered by head, as in store(), so that a thread reads the lines that it has just
+    // written.
     for (int head = 0; head < attention.cache.heads; ++head) {
       for (int group = 0; group < tables.group_count; ++group) {
         const int queries = tables.groups.address[group].rows * sharing;
@@ -149,7 +150,8 @@ class CpuBackend final : public Backend {
     for (int i = 0; i < attention.queries.count; ++i) {
       keys = std::max(keys, tables.rows.address[i].keys);
     }
-    const int64_t stride = (divide_up(keys, kPanel) | 1) * kPanel;  // odd lines: no shared sets
+    // An odd number of cache lines per row keeps the rows out of each other's cache sets.
+    const int64_t stride = (divide_up(keys, kPanel) | 1) * kPanel;
     scratch_.reserve(kMaxAttentionTile * stride);
     parallel_for(threads(), attention_tasks_.size(), [&](int64_t task, int thread) {
       kernels_.attend(attention, attention_tasks_[task], scratch_[thread], stride);

@@ -4,7 +4,8 @@
 
 namespace fg::cpu {
 
-// Multiplies each block of values[depth][Lanes] by the Hadamard matrix. Twice is 64 times.
+// Multiplies each block of values[depth][Lanes] by the Hadamard matrix. Doing so twice multiplies
+// the values by 64.
 template <int Lanes>
 void hadamard(float* values, int depth) {
   for (float* block = values; block < values + int64_t(depth) * Lanes; block += kBlock * Lanes) {

@@ -22,7 +22,7 @@ inline float from_bfloat16(uint16_t half) { return same_bits<float>(uint32_t(hal
 
 constexpr float kLargestFloat16 = 65504;
 
-// For values within +-kLargestFloat16.
+// The value must lie within +-kLargestFloat16.
 inline uint16_t to_float16(float value) {
   const uint32_t sign = same_bits<uint32_t>(value) >> 16 & 0x8000;
   const uint32_t size = same_bits<uint32_t>(value) & 0x7FFFFFFF;

@@ -9,11 +9,11 @@
 
 namespace fg::cpu {
 
-// What a product with a centred matrix keeps of a row, beside its packed values.
+// What a product with a centred matrix records about a row, besides its packed values.
 struct RowTerms {
   float exact[kExactInputs];
   float times_mean;
-  // Squared norms: of the row, and in int8 of the row as it is rounded and of that rounding.
+  // Squared norms of the row, and for int8 also of the rotated row and of its rounding error.
   double square, rotated_square, error_square;
 };
 
@@ -26,11 +26,12 @@ struct RowBlock {
 
 struct ProductKernels {
   int row_bytes;  // per packed row and block of inputs; never more than its floats take
-  // Row block.first + index, normed and scaled. spare: [depth]
+  // Normalises, scales and packs row block.first + index. `spare` is scratch space of [depth].
   void (*pack_row)(const Product& product, const RowBlock& block, int index, float* spare);
-  // Output columns [group * kColumnGroup, +kColumnGroup). sums: [block.count, kColumnGroup]
+  // Computes output columns [group * kColumnGroup, +kColumnGroup). `sums` is scratch space of
+  // [block.count, kColumnGroup].
   void (*multiply_group)(const Product& product, const RowBlock& block, int group, float* sums);
-  // One panel of one row, with the very same result.
+  // Computes one panel of one row, with the same bits as multiply_group gives.
   void (*multiply_panel)(const Product& product, const RowBlock& row, int panel, float* sums);
 };
 
@@ -60,7 +61,7 @@ struct Kernels {
   void (*attend)(const Attention& attention, const AttentionTask& task, float* scores,
                  int64_t stride);
 
-  // Over `size` values, a multiple of kPanel.
+  // In the kernels below, `size` is a multiple of kPanel.
   float (*maximum)(const float* values, int size);
   // Sums exp((value - shift) * scale); keeps the terms if `terms` is not null.
   float (*sum_exp)(const float* values, int size, float shift, float scale, float* terms);

@@ -8,16 +8,17 @@
 
 namespace fg::cpu {
 
-// Page-aligned and not cleared. Freed blocks are kept for reuse, up to a bound for the process.
+// The block is page-aligned and not cleared. Freed blocks are kept for reuse, up to a limit for the
+// process.
 Buffer allocate_block(size_t bytes);
 
 // Returns the kept blocks to the system.
 void release_spare_blocks();
 
-// What allocate_block could still give.
+// How many bytes allocate_block could still provide.
 int64_t free_bytes();
 
-// Floats for each thread of a kernel.
+// Scratch space for each thread of a kernel.
 class Scratch {
  public:
   explicit Scratch(int threads) : blocks_(threads) {}

@@ -9,7 +9,7 @@ namespace {
 
 // A block of packed rows stays in the second-level cache while the weights stream past it.
 constexpr int kBlockRows = 132;
-// Values that one task packs. Fewer are not worth a hand-over.
+// Values that one task packs. Fewer would not repay handing them to another thread.
 constexpr int kTaskValues = 4096;
 
 }  // namespace

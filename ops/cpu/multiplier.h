@@ -14,7 +14,7 @@ class Multiplier {
 
   void run(const Product& product);
 
-  // Of the last product with a centred matrix.
+  // A row's terms from the last product with a centred matrix.
   const RowTerms& terms(int row) const { return terms_[row]; }
 
  private:

@@ -57,7 +57,7 @@ void Screening::answer(const Product& head, const Screen& screen, int row, const
     return logits_[token];
   };
 
-  // Edits keep the order of a token's values, so edited bounds are bounds on edited logits.
+  // Edits are monotonic, so an edited upper bound is still an upper bound on the edited logit.
   selector.open(upper, layout.outputs, query);
   selector.edit(query);
   float threshold = INFINITY;

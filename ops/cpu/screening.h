@@ -12,7 +12,7 @@
 
 namespace fg::cpu {
 
-// One per thread.
+// Each thread has its own.
 class Screening {
  public:
   explicit Screening(const Kernels& kernels) : kernels_(kernels) {}

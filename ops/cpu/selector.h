@@ -8,7 +8,7 @@
 
 namespace fg::cpu {
 
-// One per thread. Its memory is sized ahead, since a pool's task must not throw.
+// Each thread has its own. Its memory is reserved ahead, because a pool's task must not throw.
 class Selector {
  public:
   explicit Selector(const Kernels& kernels) : kernels_(kernels) {}
@@ -18,7 +18,7 @@ class Selector {
   // The row has room up to a multiple of kPanel, and query.candidates for query.count.
   void answer(float* logits, int vocabulary, Query& query);
 
-  // The steps of answer(), which screening also takes on its bounds.
+  // The members below are the steps of answer(). Screening also applies them to its upper bounds.
   struct Entry {
     float value;
     int32_t token;
@@ -28,7 +28,7 @@ class Selector {
   void edit(const Query& query);
   // The best finite values, best first.
   const std::vector<Entry>& find_best(const float* values, int count);
-  // Every value from `lowest` up, by token.
+  // Every value that is at least `lowest`, in the order of the tokens.
   const std::vector<Entry>& find_from(const float* values, float lowest);
   bool saw_not_finite() const { return not_finite_; }
 
@@ -43,10 +43,11 @@ class Selector {
   }
 
   Softmax softmax(float temperature);
-  // The last entry of the shortest best-first prefix whose values reach the mass.
+  // The last entry that top-p keeps: counting from the best, the one at which the sum reaches
+  // `mass`.
   Entry boundary(double mass);
   void perturb(const Query& query);
-  // -1 if no token is left.
+  // Samples a token, or returns -1 if none is left.
   int32_t draw(const Query& query);
 
   const Kernels& kernels_;

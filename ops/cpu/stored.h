@@ -14,7 +14,7 @@ using PanelReader = std::function<void(int panel, float* values)>;
 // Float (i, o) starts at data[i * input_stride + o * output_stride], aligned or not.
 PanelReader read_plain(const MatrixLayout& layout, const std::byte* data, int64_t input_stride,
                        int64_t output_stride);
-// For any precision but int4.
+// It reads any precision but int4.
 PanelReader read_stored(const Matrix& matrix);
 
 // out[i] = scale * element (i, column), for layout.depth inputs. For any precision but int4.

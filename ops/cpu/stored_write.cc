@@ -46,7 +46,7 @@ Lanes squared_norms(const float* values, int rows) {
   return sums;
 }
 
-// With no early exit, so that it vectorises. The panel is still in the cache.
+// It has no early exit, so that it vectorises. A full pass is cheap while the panel is in cache.
 bool all_finite(const float* values, int count) {
   int others = 0;
   for (int i = 0; i < count; ++i) others |= !(std::abs(values[i]) <= FLT_MAX);
@@ -108,7 +108,7 @@ Lanes write_int4_half(const float* values, std::byte* to) {
       if (fit <= best_fit[c]) continue;
       best_fit[c] = fit;
       best_inverse[c] = inverse[c];
-      // The error is at right angles to the weights. The least-squares scale would shrink them.
+      // This scale makes the error orthogonal to the weights. Least squares would shrink them.
       scales[c] = energy[c] * inverse[c] / products[c];
     }
   }
@@ -154,7 +154,7 @@ class Encoder {
     if (layout.centred) choose_exact_inputs(loudness);
   }
 
-  // `values` is room for one panel.
+  // `values` is scratch space for one panel.
   void write_panel(int index, float* values, Encoded& result) const {
     const int depth = layout_.depth;
     std::byte* panel = stored_ + index * layout_.panel_bytes;

@@ -14,9 +14,10 @@
 namespace fg::cpu {
 namespace {
 
-// Longer than the search between two steps, shorter than anyone notices as idle load.
+// How long an idle worker spins. This outlasts the search between two steps, but is too short to
+// show as idle load.
 constexpr std::chrono::milliseconds kSpinTime(2);
-// So many callers at a time get help.
+// The most callers that can use worker threads at once.
 constexpr int kTeams = 8;
 
 // Workers that serve one caller at a time.
@@ -40,7 +41,8 @@ class Team {
     if (sleepers_.load() > 0) wake(threads);
     Waiter waiter;
     work(0, waiter);
-    // Only workers that came in are waited for, so one that lost its CPU delays nobody.
+    // The caller waits only for workers that joined this round, so one that lost its CPU before
+    // joining delays nobody.
     state_.fetch_sub(kOpen);
     while (!waiter.spin_briefly([&] { return (state_.load() & kInside) == 0; })) {
     }
@@ -49,7 +51,7 @@ class Team {
   }
 
  private:
-  // state_: the round's number, whether workers may still come in, and how many are inside.
+  // state_ holds the round's number, whether workers may still join it, and how many have joined.
   static constexpr uint64_t kInside = 0xFFFF, kOpen = 1 << 16, kRound = 1 << 17;
 
   struct alignas(128) Share {
@@ -151,7 +153,8 @@ struct Pool {
   Team teams[kTeams];
 };
 
-// Never destroyed, since its workers outlive main(). A forked child has none, so it starts anew.
+// The pool is never destroyed, because its workers outlive main(). A forked child has no workers,
+// so it gets a new pool.
 alignas(Pool) std::byte pool_storage[sizeof(Pool)];
 Pool* const pool = [] {
   pthread_atfork(nullptr, nullptr, [] { new (pool_storage) Pool; });
@@ -162,7 +165,7 @@ Pool* const pool = [] {
 
 void run_tasks(int threads, int64_t tasks, TaskFunction function, const void* context,
                const Upcoming& upcoming) {
-  // Callers that meet part ways, and each then keeps its own team.
+  // A caller that finds a team busy moves to the next one, and stays with it.
   thread_local int own_team = 0;
   for (int tries = 0; threads > 1 && tasks > 1 && tries < kTeams; ++tries) {
     if (pool->teams[own_team].try_run(threads, tasks, function, context, upcoming)) return;

@@ -15,7 +15,7 @@ namespace fg::cpu {
 
 using Clock = std::chrono::steady_clock;
 
-// One thread's waiting, and what it fetches meanwhile.
+// Spins while a thread waits, and meanwhile prefetches the weights that it will read next.
 class Waiter {
  public:
   void expect(const Upcoming& upcoming, int thread, int threads) {
@@ -42,7 +42,8 @@ class Waiter {
   }
 
  private:
-  // A few microseconds. After that a waiter offers its CPU to any thread that needs one.
+  // These pauses take a few microseconds. Then the waiter yields its CPU to any thread that needs
+  // it.
   static constexpr int kPausesPerYield = 128;
   static constexpr uintptr_t kMostBytes = 256 << 10;  // leaves room in the second-level cache
   static constexpr int kLinesPerPause = 8;            // about what memory delivers in that time
@@ -58,26 +59,26 @@ class Waiter {
   uintptr_t next_ = 0, end_ = 0;
 };
 
-// A worker that must share its CPU helps nobody: it slows the other thread, and each time that it
-// loses the CPU within a task, its whole team waits. So it stands aside, and the others take its
-// tasks. That holds whoever the rival is: another engine, another process, or a cgroup's quota.
+// Detects that a worker shares its CPU with another engine or process, or is throttled by a cgroup.
+// Each time that such a worker loses the CPU within a task, its whole team waits. So it sleeps for
+// a while, and the other workers take its tasks.
 class CpuContention {
  public:
   explicit CpuContention(int thread)
       : random_(uint64_t(thread) ^ reinterpret_cast<uintptr_t>(this)) {}
 
-  // Naps if the CPU has been shared for a while. Returns the time.
+  // Sleeps if the CPU has been shared for a while. Returns the current time.
   Clock::time_point back_off_if_shared() {
     const Clock::time_point now = Clock::now();
     if (now - since_ < kInterval) return now;
     const Clock::duration used = cpu_time();
-    // One bad spell proves nothing: the whole process may have been stopped.
+    // One slow interval proves nothing, because the whole process may have been stopped.
     const bool shared = used - used_ < kFairShare * (now - since_);
     strikes_ = shared ? strikes_ + 1 : std::max(strikes_ - 1, 0);
     since_ = now;
     used_ = used;
     if (strikes_ == 0) back_off_ = kShortestBackOff;
-    // By lot, or two workers on one CPU would both leave it.
+    // A coin toss decides, because otherwise two workers on one CPU would both back off.
     if (!shared || strikes_ < kStrikes || (random_ = scramble(random_)) % 2) return now;
     exclude([&] { std::this_thread::sleep_for(back_off_); });
     back_off_ = std::min(2 * back_off_, kLongestBackOff);
@@ -85,7 +86,7 @@ class CpuContention {
     return Clock::now();
   }
 
-  // Leaves the time that `sleep` takes out of the account.
+  // Calls `sleep`, and does not count that time as lost to other threads.
   template <class Sleep>
   void exclude(const Sleep& sleep) {
     const Clock::time_point start = Clock::now();
@@ -94,7 +95,7 @@ class CpuContention {
   }
 
  private:
-  // A spell spans several of the scheduler's time slices.
+  // An interval spans several of the system scheduler's time slices.
   static constexpr std::chrono::milliseconds kInterval{10}, kShortestBackOff{20},
       kLongestBackOff{320};
   static constexpr double kFairShare = 0.6;

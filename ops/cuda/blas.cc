@@ -10,7 +10,8 @@
 namespace fg::cuda {
 namespace {
 
-// What cuBLAS asks for on Hopper. With a workspace of ours, it allocates nothing in a graph.
+// This is the size that cuBLAS recommends on Hopper. Given a workspace, it allocates nothing inside
+// a graph.
 constexpr size_t kWorkspaceBytes = 32 << 20;
 
 Cublas load_cublas() {

@@ -6,7 +6,7 @@
 
 namespace fg::cuda {
 
-// The tests hold these to cuBLAS's own header.
+// The tests check these declarations against cuBLAS's own header.
 struct Cublas {
   static constexpr int kNotTransposed = 0, kAnyAlgorithm = -1, kNoMemory = 3;
   static constexpr int kComputeFloat32 = 68, kComputeTf32 = 77;

@@ -1,4 +1,4 @@
-// Turns each operation into launches, which run when an answer is needed.
+// Turns each operation into kernel launches, which are queued until a result is needed.
 
 #include "cuda/cuda_backend.h"
 
@@ -10,15 +10,15 @@
 namespace fg::cuda {
 namespace {
 
-// Until about this much work, cuBLAS gains less than its three extra launches cost.
+// Below about this much work, cuBLAS gains less than its three extra launches cost.
 constexpr int kMaxThinRows = 64;
 constexpr int64_t kMaxThinProducts = 1 << 27;
-// The pool keeps about this part of the GPU for the next call.
+// The pool keeps about 1 / kIdleShare of the GPU's memory for the next call.
 constexpr int kIdleShare = 32;
 // The most weights, and the most sums, of a strip. A large GPU's cache holds them for cuBLAS.
 constexpr int64_t kStripValues = 8 << 20;
 
-// Every narrower weight but int4's is exact in the arithmetic that it gets, and sums are float32.
+// The chosen arithmetic represents the weights exactly, except for int4's. Sums are always float32.
 Gemm::Arithmetic arithmetic_for(Precision precision) {
   if (precision == Precision::kFloat32) return Gemm::kFloat32;
   const bool fits_float16 = precision == Precision::kFloat16 || precision == Precision::kInt8;
@@ -35,7 +35,7 @@ cudaDeviceProp describe(int gpu) {
   return properties;
 }
 
-// A Query's vectors, one after another.
+// The vectors of all queries, concatenated for one upload.
 struct Edits {
   Ask::Span add(const std::vector<int32_t>& tokens) {
     values.insert(values.end(), tokens.begin(), tokens.end());
@@ -163,7 +163,7 @@ class CudaBackend final : public Backend {
   void attend(const Attention& attention) override { attend(attention, {}, {}, {}); }
 
   void attend_to_self(const Attention& attention, const Rows& angles, Device<Slot> slots) override {
-    // One launch can do it all only if no row needs the new key of another.
+    // The steps can be fused into one launch only if no row needs the new key of another.
     if (attention.tables.most_readers != 1)
       return Backend::attend_to_self(attention, angles, slots);
     const Rows& queries = attention.queries;
@@ -212,7 +212,8 @@ class CudaBackend final : public Backend {
     return buffer.as<T>().address;
   }
 
-  // Room to spare keeps the address, and so the graph, while the edits grow with the text.
+  // The buffer has spare room, so that its address and the captured graph stay valid while the
+  // edits grow with the text.
   template <class T>
   const T* upload(const std::vector<T>& values, Buffer& buffer) {
     const size_t bytes = values.size() * sizeof(T);
@@ -244,7 +245,7 @@ class CudaBackend final : public Backend {
   const std::string name_, architecture_;
   const std::shared_ptr<Pool> pool_;
   Queue queue_;
-  Buffer rows_, weights_, sums_, terms_;  // around cuBLAS
+  Buffer rows_, weights_, sums_, terms_;  // cuBLAS's operands and results
   std::vector<Ask> asks_;
   Edits edits_;
   Buffer asks_memory_, edits_memory_, work_;
@@ -266,7 +267,7 @@ std::string list_gpus() {
 
 std::unique_ptr<Backend> open_backend(int gpu, void* stream) {
   const cudaDeviceProp properties = describe(gpu);
-  int current = 0;  // whose stream Paddle names, wherever the weights are
+  int current = 0;  // Paddle's stream belongs to the current GPU, wherever the weights are
   check(cudaGetDevice(&current));
   return std::make_unique<CudaBackend>(
       gpu, properties, static_cast<cudaStream_t>(current == gpu ? stream : nullptr));

@@ -8,8 +8,8 @@
 namespace fg::cuda {
 namespace {
 
-// The driver rounds larger blocks up to 2 MiB, so a size that is much in use, such as a cache
-// page's, comes in slabs of many.
+// The driver rounds larger blocks up to 2 MiB. So blocks of a common size, such as cache pages, are
+// cut from slabs.
 constexpr size_t kMaxSingleBytes = 64 << 10, kMaxSlabBytes = 64 << 20;
 constexpr size_t kMinUsesForSlab = 8;
 
@@ -111,7 +111,7 @@ void Pool::trim() {
 
 void Pool::free_idle_slabs() {
   for (auto& [size, shelf] : shelves_) {
-    // A slab's blocks are neighbours on the shelf. It goes if they are its only owners.
+    // A slab's blocks are adjacent in `idle`. The slab is freed if all of them are idle.
     for (auto first = shelf.idle.begin(); first != shelf.idle.end();) {
       const auto elsewhere = [&](const auto& block) { return block.second != first->second; };
       const auto end = std::find_if(first, shelf.idle.end(), elsewhere);

@@ -10,15 +10,15 @@
 
 namespace fg::cuda {
 
-// Straight from the driver, which is slow.
+// Allocates straight from the driver, which is slow.
 Buffer allocate_on_gpu(int gpu, size_t bytes);
 
-// Kernels read and write it in place, over the bus.
+// Pinned host memory, which kernels read and write in place, over the bus.
 class Pinned {
  public:
   explicit Pinned(int gpu) : gpu_(gpu) {}
 
-  // Room for this many bytes. What it held is lost if it has to grow.
+  // Makes room for this many bytes. The contents are lost if it has to grow.
   std::byte* reserve(size_t bytes);
 
  private:
@@ -29,7 +29,7 @@ class Pinned {
 // Keeps freed blocks, so that a running engine does not call the driver.
 class Pool : public std::enable_shared_from_this<Pool> {
  public:
-  // Past `most_idle` bytes, what it keeps goes back to the driver.
+  // Idle memory beyond `most_idle` bytes goes back to the driver.
   Pool(int gpu, int64_t most_idle) : gpu_(gpu), most_idle_(most_idle) {}
 
   Buffer allocate(size_t bytes);
@@ -50,7 +50,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
     size_t size;
   };
   struct Shelf {
-    // By address, so that the same calls get the same blocks, and their graphs fit again.
+    // Sorted by address, so that the same calls get the same blocks and can replay their graphs.
     std::map<std::byte*, std::shared_ptr<void>> idle;
     size_t in_use = 0;
   };
@@ -66,7 +66,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
   std::vector<Block> held_;
   bool holding_ = false;
   int64_t idle_bytes_ = 0;
-  int64_t stranded_bytes_ = 0;  // idle in slabs that were in use at the last look
+  int64_t stranded_bytes_ = 0;  // idle, but in slabs that were partly in use when last checked
 };
 
 }  // namespace fg::cuda

@@ -1,4 +1,5 @@
-// What each kernel is given. Equal bytes mean that a graph can be replayed, so none has padding.
+// The kernels' parameters. They are compared as bytes to decide whether a graph can be replayed, so
+// no struct may have padding.
 #pragma once
 
 #include "backend/backend.h"
@@ -8,10 +9,10 @@ namespace fg::cuda {
 // What a product keeps of a row besides its values; see MatrixLayout::centred.
 struct RowTerms {
   float times_mean, exact[kExactInputs];
-  float unit;  // of the row that cuBLAS gets
+  float unit;  // the scale of the row that cuBLAS gets
 };
 
-// Words that the GPU fetches from pinned memory.
+// One upload: words that the GPU copies from pinned memory.
 struct Parcel {
   uint32_t* to;
   uint32_t first, words;
@@ -80,7 +81,7 @@ struct Gemm {
   Arithmetic arithmetic;
 };
 
-// The share of a product that starts at one column of its matrix.
+// The part of a product that covers a range of its matrix's columns.
 struct WideStrip {
   ProductView product;
   Gemm gemm;
@@ -132,8 +133,8 @@ struct Storing {
 
 struct Attending {
   Rows queries, out;
-  Rows angles;    // no rows: nothing turns
-  Storing fresh;  // no slots: the keys are stored already
+  Rows angles;    // has no rows without rotary positions
+  Storing fresh;  // has no slots if the keys are stored already
   const PageSpan* spans;
   const AttentionRow* rows;
   const float* relative_bias;

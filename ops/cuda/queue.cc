@@ -9,7 +9,7 @@ namespace fg::cuda {
 namespace {
 
 constexpr size_t kParcelWords = 4096;
-// A batch of each size is a pass of its own.
+// Each batch size needs its own graph, so many are kept.
 constexpr size_t kMaxReplays = 512;
 
 }  // namespace
@@ -58,8 +58,8 @@ void Queue::issue_all(cudaStream_t stream) {
   }
 }
 
-// Null if it fails, as it does when another thread waits for the whole GPU meanwhile. A lasting
-// fault shows when the pass is issued directly instead.
+// Returns null if the capture fails, as it does when another thread synchronises the whole GPU
+// meanwhile. A lasting fault shows when the pass is then issued directly.
 std::shared_ptr<CUgraphExec_st> Queue::capture() {
   const auto lock = lock_captures();
   check(cudaStreamBeginCapture(own_stream_.get(), cudaStreamCaptureModeRelaxed));
@@ -120,7 +120,7 @@ void Queue::run() {
 void Queue::copy(void* to, const void* from, size_t bytes, size_t rows, size_t from_stride) {
   run();
   const OnGpu on(gpu_);
-  // A copy of rows has a limit on their size, which a large matrix passes.
+  // cudaMemcpy2D limits the size of a row, and a large matrix would exceed that limit.
   check(rows == 1 ? cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_)
                   : cudaMemcpy2DAsync(to, bytes, from, from_stride, bytes, rows, cudaMemcpyDefault,
                                       stream_));

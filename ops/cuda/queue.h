@@ -1,5 +1,5 @@
-// Writes a pass down, and then runs it in one go. A pass that has been seen before, launch for
-// launch, is replayed as a CUDA graph; what differs between steps arrives through uploads.
+// Records a pass's launches, and then runs them together. A pass with the same launches as an
+// earlier one is replayed as a CUDA graph. What differs between steps arrives through uploads.
 #pragma once
 
 #include <cstring>
@@ -24,10 +24,10 @@ class Queue {
   }
   void multiply(const Gemm& gemm) { record(Multiplication{gemm}); }
 
-  // Uploads go ahead of everything that has not run yet.
+  // Uploads happen before every recorded launch that has not run yet.
   void upload(const void* host, std::byte* to, size_t bytes);
 
-  // Runs what is written down, and waits for it.
+  // Runs the recorded launches, and waits for them.
   void run();
 
   // Copies rows between the host and the GPU at once, after run().
@@ -67,7 +67,7 @@ class Queue {
       return sizeof copy;
     };
     if (tape_.empty()) pool_.hold_freed();
-    tape_.reserve(tape_.size() + sizeof issue + sizeof command);  // both or neither
+    tape_.reserve(tape_.size() + sizeof issue + sizeof command);  // so no append can fail
     tape_.append(reinterpret_cast<const char*>(&issue), sizeof issue);
     tape_.append(reinterpret_cast<const char*>(&command), sizeof command);
   }
@@ -79,7 +79,7 @@ class Queue {
 
   const int gpu_;
   Pool& pool_;
-  std::shared_ptr<CUstream_st> own_stream_;  // captures use it, since others may use the caller's
+  std::shared_ptr<CUstream_st> own_stream_;  // for captures, as others may use the caller's
   cudaStream_t stream_;
   Blas blas_;
   Pinned mailbox_;

@@ -1,4 +1,4 @@
-// The CUDA runtime's errors as the engine's, and the choice of a thread's GPU.
+// Converts the CUDA runtime's errors to the engine's, and selects a thread's GPU.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -10,7 +10,7 @@ namespace fg::cuda {
 // Throws an Error that names the cause and, where there is one, the remedy.
 void check(cudaError_t status);
 
-// Makes a GPU this thread's current one for a while. The caller's framework keeps its own.
+// Makes a GPU this thread's current one, and restores the caller's choice afterwards.
 class OnGpu {
  public:
   explicit OnGpu(int gpu) {
@@ -27,7 +27,8 @@ class OnGpu {
   bool switched_;
 };
 
-// Held to capture a graph, and by calls that wait for the whole GPU, which would spoil a capture.
+// This lock is held while a graph is captured, and by calls that synchronise the whole GPU, because
+// those would break a capture.
 std::unique_lock<std::mutex> lock_captures();
 
 }  // namespace fg::cuda

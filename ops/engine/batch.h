@@ -1,4 +1,4 @@
-// One pass's tokens from every live request, packed with no padding, as the host describes them.
+// The host's description of one forward pass: the tokens of every running request, without padding.
 #pragma once
 
 #include <algorithm>
@@ -27,7 +27,7 @@ struct AttentionPlan {
     ++groups.back().rows;
   }
 
-  // Rows for the last `count` positions of the table. Each sees itself, all before it, and the
+  // Adds rows for the last `count` positions of the table. Each sees itself, all before it, and the
   // first `visible` positions.
   void add_sequence(const PageTable& table, int count, int visible) {
     open_group(table.length());
@@ -40,7 +40,7 @@ struct AttentionPlan {
   std::vector<PageSpan> spans;
   std::vector<AttentionRow> rows;
   std::vector<AttentionGroup> groups;
-  int readers = 0, most_readers = 0;  // of the last spans, and of any
+  int readers = 0, most_readers = 0;  // rows that read the last spans added, and the most for any
 };
 
 struct TokenInput {
@@ -58,7 +58,7 @@ struct Batch {
     slots.push_back(slot);
   }
 
-  // Asks a question of a token's logits.
+  // Adds a query about a token's logits.
   Query& ask(int token_index) {
     asked.push_back(token_index);
     return queries.emplace_back();

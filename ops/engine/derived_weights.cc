@@ -8,7 +8,7 @@ constexpr int kMinScreenedVocabulary = 1024;
 // Below this, the weights stay in the processor's caches and reading fewer of them gains little.
 constexpr int64_t kMinDraftedBytes = 32 << 20;
 
-// Calls visit(matrix) for each that a decoder step multiplies by, but for the head's.
+// Calls visit(matrix) for each matrix that a decoder step multiplies by, except the head's.
 template <class AnyModel, class Visit>
 void for_step_matrices(AnyModel& model, const Visit& visit) {
   for (auto& layer : model.decoder->layers) {
@@ -19,7 +19,7 @@ void for_step_matrices(AnyModel& model, const Visit& visit) {
   }
 }
 
-// The weights of the layers that one step reads.
+// The size of the layers' weights that one step reads.
 int64_t step_bytes(const Model& model) {
   int64_t bytes = 0;
   for_step_matrices(model, [&](const Matrix& matrix) { bytes += matrix.layout.bytes; });

@@ -1,5 +1,6 @@
-// Narrow copies of a model's weights, made when they are first needed and never stored. While
-// memory is too short for one, the engine does without, and tries again once a second.
+// Narrow copies of a model's weights: the draft model, and the screen for the head. They are made
+// when first needed, and never exported. While memory is too short for one, the engine does without
+// it, and tries again once a second.
 #pragma once
 
 #include <array>
@@ -13,27 +14,27 @@ namespace fg {
 
 struct Draft {
   Model model;  // with a narrow decoder, and the screen as its head
-  double cost;  // of its step, as a share of a real one
+  double cost;  // the time of its step, as a share of the real model's
 };
 
 class DerivedWeights {
  public:
   DerivedWeights(const Model& model, Backend& backend);
 
-  // Null where the head is small or narrow already, or memory is short.
+  // Returns null if the head is small or narrow already, or if memory is short.
   const Screen* screen();
 
-  // Null if memory is short.
+  // Returns null if memory is short.
   const Draft* draft(Precision precision);
 
-  // What "auto" drafts with; nothing where that would not pay.
+  // The precision that draft="auto" uses, or nothing if a draft would not be faster.
   std::optional<Precision> automatic_draft() const { return automatic_draft_; }
 
   // Whether the last try to make a draft failed. Any thread may ask.
   bool draft_lacks_memory() const { return draft_lacks_memory_; }
 
  private:
-  // Empty unless `room` bytes are free.
+  // Returns an empty buffer unless more than `room` bytes are free.
   Buffer allocate(int64_t bytes, int64_t room);
   std::optional<Draft> make_draft(Precision precision);
 

@@ -27,7 +27,7 @@ Engine::Engine(const Json& spec, const std::vector<fg_weight>& weights,
       runner_(model_, *backend_, cache_, prefixes_),
       scheduler_(*backend_, cache_, prefixes_, [this] { runner_.release_activations(); }) {}
 
-// A forked child has lost the other threads, so it sets their jobs aside.
+// The other threads do not exist in a forked child, so their jobs are parked.
 std::unique_lock<std::mutex> Engine::enter() {
   auto lock = lock_engines();
   if (std::exchange(forks_seen_, global_.forks) == global_.forks) return lock;
@@ -87,7 +87,7 @@ void Engine::step(std::unique_lock<std::mutex>& lock) {
   inputs_ended_ += ended;
   ++steps_;
   steps_with_news_ += any_admitted || ended;
-  // Sleepers are woken only with a reason, since each takes a CPU from the next step.
+  // Waiting threads are woken only when needed, because each takes a CPU from the next step.
   if (ended || step_watchers_ > 0 || global_.forks_waiting > 0) global_.changed.notify_all();
 }
 
@@ -108,7 +108,7 @@ fg_progress Engine::wait(const Job& job, std::chrono::milliseconds patience, boo
     }
     if (Clock::now() >= deadline) break;
   }
-  if (!stepping_) global_.changed.notify_all();  // another waiter takes over the loop
+  if (!stepping_) global_.changed.notify_all();  // so that another waiter takes over the loop
   state.steps_seen = state.steps;
   return {state.unfinished, state.steps};
 }

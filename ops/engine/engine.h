@@ -1,5 +1,6 @@
-// The loop over live requests. It has no thread of its own: whoever waits for a job runs it, for
-// everybody, so an idle engine costs nothing and a forked child needs no repair.
+// The generation loop: in each step the Scheduler admits requests, the ModelRunner advances them,
+// and the Scheduler publishes their results. The engine has no thread of its own. Whoever waits for
+// a job runs the loop for all jobs, so an idle engine costs nothing and survives a fork.
 #pragma once
 
 #include <chrono>
@@ -31,8 +32,8 @@ class Engine {
   const ModelRunner& runner() const { return runner_; }
   int64_t cache_bytes() const { return cache_.decoder.bytes_in_use(); }
 
-  // Queues all inputs, or refuses all. Messages call input i `noun` i. What input(i) points to
-  // is copied before the next is asked for.
+  // Queues all inputs, or refuses all. Messages call an input by `noun` and its index. The data of
+  // input(i) is copied before input(i + 1) is called.
   Job submit(Options options, int64_t count, const std::function<fg_input(int64_t)>& input,
              const char* noun);
 
@@ -46,7 +47,7 @@ class Engine {
   // Admits requests, runs the model with the lock released, and publishes the results.
   void step(std::unique_lock<std::mutex>& lock);
   void run_model();
-  // The engines' lock, after this engine has caught up with any fork.
+  // Takes the engines' lock, and adjusts this engine to any fork since its last call.
   std::unique_lock<std::mutex> enter();
 
   GlobalState& global_ = global_state();

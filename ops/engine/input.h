@@ -18,7 +18,8 @@ struct Input {
   static Input read(const fg_input& raw, const InputName& name, const Model& model,
                     const Options& options);
 
-  // Token `index` of the decoder's sequence. Later ones continue the prompt's last.
+  // Describes token `index` of the decoder's sequence. Tokens after the prompt continue the
+  // position, type and role of its last token.
   TokenInput at(int index, int32_t token) const;
 
   Tokens source;              // the encoder's tokens, or

@@ -58,8 +58,8 @@ int PageTable::shared_length(const PageTable& other) const {
 
 std::vector<PageTable> PageTable::reorder(std::vector<PageTable> tables,
                                           const std::vector<int>& parents) {
-  // A parent's first child takes it over, and so goes on in the same span. Later children fork, and
-  // write to the open pages of tables that ended, whose remaining lanes nobody else will use.
+  // A parent's first child takes over its table, and so continues the same span. Later children
+  // fork. They reuse the open pages of tables that ended, whose remaining lanes nobody else needs.
   std::vector<int> heirs(tables.size(), -1);
   for (int i = int(parents.size()); i-- > 0;) heirs[parents[i]] = i;
   std::vector<PageTable> children(parents.size());

@@ -1,4 +1,5 @@
-// The keys and values of sequences, in counted pages that are written once and never copied.
+// The paged cache of keys and values. Pages are reference-counted, so beams, samples and cached
+// prefixes share them and nothing is copied.
 #pragma once
 
 #include <atomic>
@@ -27,10 +28,10 @@ class PagePool {
 
 struct KvCache {
   PagePool decoder;  // self-attention and cross-attention, for all layers
-  PagePool encoder;  // one layer, because the encoder's layers take turns
+  PagePool encoder;  // one layer, which each of the encoder's layers reuses
 };
 
-// Where one sequence's positions lie. Sequences share what they have in common by sharing spans.
+// Maps one sequence's positions to pages. Sequences with a common prefix share its spans.
 class PageTable {
  public:
   int length() const { return spans_.empty() ? 0 : spans_.back().end; }
@@ -41,7 +42,7 @@ class PageTable {
   // Forgets the positions from `length` on, which this table itself appended.
   void truncate(int length);
 
-  // A table that shares the first `length` positions, and will write to pages of its own.
+  // Returns a table that shares the first `length` positions, and will write to pages of its own.
   PageTable fork(int length) const;
 
   // How many leading positions lie in the same pages.

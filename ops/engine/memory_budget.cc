@@ -10,11 +10,11 @@ namespace fg {
 namespace {
 
 constexpr int64_t kLikelyBudget = int64_t(2) << 30;
-// How far a length limit counts while an end token may come first.
+// The most new tokens that each figure counts, if an end token may come before the length limit.
 constexpr int kLikelyNewTokens = 256, kReservedNewTokens = 4096;
 // The rest of memory is for activations, and for the rest of the program.
 constexpr double kReservedShare = 0.75, kUsedShare = 0.875;
-// Less than this is not worth asking the system about.
+// Sizes up to this are accepted without asking the system how much memory is free.
 constexpr int64_t kNegligibleBytes = 64 << 20;
 
 std::string megabytes(double bytes) { return text(std::llround(bytes / 1e6), " MB"); }

@@ -10,10 +10,11 @@
 
 namespace fg {
 
-// A length limit is often far above what is generated, so there are two figures.
+// A request's cache in bytes. There are two figures, because its length limit is often far above
+// what it generates.
 struct MemoryNeed {
   int64_t likely = 0;
-  int64_t reserved = 0;  // what must be there, though only the tokens that come will take it
+  int64_t reserved = 0;  // must be free at admission, though pages are taken only as needed
   MemoryNeed operator+(const MemoryNeed& other) const {
     return {likely + other.likely, reserved + other.reserved};
   }
@@ -32,7 +33,7 @@ class MemoryBudget {
   // Whether a batch with this total need may run.
   bool admits(const MemoryNeed& need);
 
-  // Whether the cache has grown so far that the system might soon end the process.
+  // Whether the cache has grown so far that the system might soon kill the process.
   bool exhausted();
 
  private:

@@ -1,4 +1,4 @@
-// A spec and its weights, checked against each other and readable by the device.
+// A model's architecture and weights, checked against each other and placed on the device.
 #pragma once
 
 #include <optional>
@@ -67,7 +67,7 @@ struct Model {
 
   Kind kind;
   Precision precision;
-  bool narrows;  // whether its device makes drafts and screens
+  bool narrows;  // whether its device can convert weights for drafts and screens
   int hidden_size, embedding_size;
   std::optional<Stack> encoder, decoder;
   Head head;

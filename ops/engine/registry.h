@@ -1,6 +1,6 @@
-// The engines of graphs, most recently used first. The op cannot see a graph end, so unless their
-// owner says that the weights are gone, engines are only pushed out. Until then an idle one keeps
-// its draft and screen, and does not read its weights.
+// Caches the engines of the Paddle op, most recently used first. The op is not told when a graph is
+// destroyed, so an engine stays until it is evicted or its weights' owner calls forget(). An idle
+// engine keeps its draft and screen, and does not read its weights.
 #pragma once
 
 #include <list>

@@ -1,4 +1,4 @@
-// Submitted work, and the part of it that callers can see.
+// Jobs and their requests, with the results that callers can read. A request is one input of a job.
 #pragma once
 
 #include <exception>

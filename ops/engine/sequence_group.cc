@@ -20,7 +20,8 @@ SequenceGroup::SequenceGroup(const Model& model, const Options& options, const I
   prompt_.insert(prompt_.end(), input.prefix.begin(), input.prefix.end());
   targets_.assign(prompt_.begin() + first_scored_ + 1, prompt_.end());
   const bool forward = options.task == Task::kForward;
-  // Nothing asks what follows the last token, but earlier ones may have to see it.
+  // No result depends on what follows the last token, but with bidirectional attention earlier
+  // tokens must see it.
   const bool last_needed =
       (forward && input.prefix.empty()) || input.bidirectional == int(prompt_.size());
   if (!last_needed) prompt_.pop_back();
@@ -90,7 +91,7 @@ void SequenceGroup::ask_search(Batch& batch, int row, int token_index) const {
   search_->ask(row, query);
 }
 
-// A second question about each row, without the search's edits.
+// Adds a second query for each row, without the search's penalties and bans.
 void SequenceGroup::ask_for_top_log_probs(Batch& batch) const {
   for (int i = first_query_, end = int(batch.asked.size()); i < end; ++i) {
     Query& query = batch.ask(batch.asked[i]);
@@ -164,7 +165,7 @@ void SequenceGroup::schedule_draft_step(Batch& batch, PagePool& pages) {
 
 bool SequenceGroup::finish_draft_step(const Batch& batch) {
   const std::vector<Candidate>& choices = batch.queries[first_query_].candidates;
-  // The check finds an end token without feeding it.
+  // An end token is not proposed, because verification finds it without feeding it.
   if (choices.empty() || options_.is_end(choices[0].token)) return false;
   draft_tokens_.push_back(choices[0].token);
   return true;
@@ -186,7 +187,7 @@ bool SequenceGroup::finish_step(const Batch& batch) {
   const int draft_tokens = int(draft_tokens_.size());
   take_answer(answers, query_count_ - draft_tokens);
   if (!search_) return true;
-  // An answer that follows a guess counts only if the guess was what the search then chose.
+  // The answer after a draft token counts only if the search chose that very token.
   int right = 0;
   while (right < draft_tokens && !search_->done() &&
          search_->rows()[0].tokens->back() == draft_tokens_[right]) {

@@ -1,4 +1,4 @@
-// A live request: its place in the cache and in its search, between the passes that it rides in.
+// The decoder's state for one request: its search, and the page table of each beam or sample.
 #pragma once
 
 #include <memory>
@@ -21,39 +21,42 @@ class SequenceGroup {
   // How many positions of the decoder's sequence are in the cache.
   int computed() const { return page_tables_[0].length(); }
 
-  // For a prompt that starts with tokens whose keys and values exist already.
+  // Starts from a cached prefix of the prompt, whose keys and values exist already.
   void start_from(const PageTable& shared) { page_tables_[0] = shared.fork(shared.length()); }
   // The pages of the first sequence, which starts with the prompt.
   const PageTable& page_table() const { return page_tables_[0]; }
 
-  // Places for the keys and values of the encoder's output.
+  // Appends cache slots for the cross-attention keys and values of the source.
   void reserve_source(PagePool& pages, std::vector<Slot>& slots);
 
   // Adds this step's tokens: one per hypothesis, or as much of the prompt as the budget allows.
   void schedule(Batch& batch, PagePool& pages, int& prompt_budget);
-  // Takes the answers. Returns whether any were due.
+  // Passes the batch's answers to the search. Returns false if this request asked for none.
   bool finish_step(const Batch& batch);
 
-  // Guesses at the tokens after the next schedule()'s, which it then feeds as well.
+  // Speculative decoding. Draft tokens are guesses at what follows the next token. The next
+  // schedule() feeds them too, and finish_step() keeps those that the search would have chosen.
   int next_rows() const;
   int max_draft_tokens() const;
   NgramMatch find_ngram_match(int most) const;
   void set_draft_tokens(Tokens draft_tokens) { draft_tokens_ = std::move(draft_tokens); }
   const AcceptanceRate& acceptance_rate() const { return acceptance_rate_; }
-  // One step of a draft, which adds a guess. The second returns whether another may follow.
+  // One step of the draft model, which adds a draft token. The second returns whether another may
+  // follow.
   void schedule_draft_step(Batch& batch, PagePool& pages);
   bool finish_draft_step(const Batch& batch);
 
-  // Brings the reader's copy up to date; hands over the float results once it is done.
+  // Updates the reader's copy of the results. The float results are moved there once it is done.
   void report(Results& results, std::vector<float>& values);
 
  private:
   void schedule_prompt(Batch& batch, PagePool& pages, int count);
   void schedule_hypotheses(Batch& batch, PagePool& pages);
-  // Feeds the hypothesis's last token (0) and draft_tokens (1 on), from number `first` to the last.
+  // Feeds the sequence's last token, which is number 0, and then the draft tokens. It starts at
+  // number `first`.
   void schedule_draft_tokens(Batch& batch, PagePool& pages, int first);
   void attend_to_source(Batch& batch, int first_token) const;
-  // The positions of the prompt and of the new tokens but the last.
+  // How many positions are final: the prompt's, and those of all new tokens but the last.
   int settled() const;
   void take_answer(const Query* answers, int count);
   void ask_search(Batch& batch, int row, int token_index) const;
@@ -66,7 +69,7 @@ class SequenceGroup {
   std::unique_ptr<Search> search_;  // null for "score" and "forward"
   Tokens prompt_;                   // with the forced tokens that follow it
   PageTable source_;
-  std::vector<PageTable> page_tables_;  // one per hypothesis; one in all while the prompt is fed
+  std::vector<PageTable> page_tables_;  // one per sequence; only one during the prompt
   int first_query_ = 0, query_count_ = 0;
 
   Tokens draft_tokens_;

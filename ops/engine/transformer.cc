@@ -7,7 +7,8 @@ namespace {
 
 // Logits exist for at most this many rows at a time.
 constexpr int kHeadRows = 128;
-// Each contender costs a screened row a panel of the real head, which it shares with no other row.
+// Screening computes a panel of the real head for each contender of each row, so it pays only for
+// few contenders.
 constexpr int kMaxScreenedContenders = 64;
 
 }  // namespace
@@ -28,7 +29,8 @@ AttentionTables Transformer::upload(const AttentionPlan& plan) {
 }
 
 Rows Transformer::rows(Buffer& buffer, int count, int width) {
-  // An odd number of cache lines, so that a column's values do not compete for one cache set.
+  // The stride is an odd number of cache lines, so that a column's values do not compete for one
+  // cache set.
   const int64_t stride = (divide_up(width, kPanel) | 1) * kPanel;
   const size_t bytes = count * stride * sizeof(float);
   if (buffer.bytes < bytes) buffer = backend_.allocate(bytes);

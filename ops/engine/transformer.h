@@ -19,16 +19,18 @@ class Transformer {
   void embed(const Stack& stack, const Batch& batch);
   void load_states(const float* states, int count);
 
-  // Applies the encoder to the pass's hidden states. Its layers take turns in one-layer pages.
+  // Applies the encoder to the pass's hidden states. All of its layers reuse the same one-layer
+  // pages.
   void encode(const Batch& batch);
-  // Reads or caches rows of the encoder's output.
+  // The first copies rows of the encoder's output to the host. The second caches their
+  // cross-attention keys and values.
   void read_states(int first, int count, float* host);
   void store_cross_keys(const std::vector<Slot>& slots);
 
   // Applies the decoder, and answers the batch's queries.
   void decode(Batch& batch);
 
-  // Returns the memory of a large pass.
+  // Frees the activations, which a large pass may have grown.
   void release_memory();
 
  private:

@@ -63,14 +63,14 @@ typedef struct {
   const float* gain;      // null, or for a head the [inputs] weights of the norm before it
 } fg_matrix;
 
-// The matrix's size in the stored layout, and the matrix in it.
+// The first gives the matrix's size in the stored layout, and the second writes it in that layout.
 fg_status fg_packed_bytes(const fg_matrix* matrix, int64_t* bytes);
 fg_status fg_pack(const fg_matrix* matrix, void* packed);
 
-// A hint for memory that weights are about to be written to.
+// Asks the system for huge pages. Call it before writing weights to the memory.
 void fg_prefer_huge_pages(void* memory, int64_t bytes);
 
-// Tells whether any of these bytes changed since an earlier call, at the speed of memory.
+// Hashes the weights at the speed of memory, so that a caller can tell whether they have changed.
 fg_status fg_checksum(const fg_weight* weights, int64_t weight_count, uint64_t* sum);
 
 // ---- Engines ----
@@ -87,7 +87,7 @@ typedef struct {
 fg_status fg_engine_open(const fg_placement* placement, const char* spec_json,
                          const fg_weight* weights, int64_t weight_count, fg_engine** engine);
 
-// Drops the shared engines on these weights, with all that they derived from them.
+// Drops the shared engines that use these weights, and the copies that they derived from them.
 void fg_engine_forget(const void* first_weight);
 
 // JSON, valid until this thread's next call.

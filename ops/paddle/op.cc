@@ -121,7 +121,7 @@ paddle::Tensor make_output(const fg_shape& shape, paddle::DataType type) {
   return paddle::from_blob(&nothing, dims, type, phi::DataLayout::NCHW, paddle::CPUPlace());
 }
 
-// The smallest come first, since those on a GPU have to be fetched.
+// On a GPU the smallest weights are checked first, because each must be copied to the host.
 bool all_zero(const std::vector<paddle::Tensor>& weights) {
   std::vector<std::pair<int64_t, const paddle::Tensor*>> by_size;
   for (const paddle::Tensor& weight : weights) by_size.emplace_back(weight.numel(), &weight);
@@ -184,7 +184,8 @@ std::vector<paddle::Tensor> run(const std::vector<paddle::Tensor>& tensors, cons
   return {moved(ids, place), moved(scores, place)};
 }
 
-// Any other kind of exception would abort the process under jit.load.
+// Converts exceptions to Paddle's own, because any other kind would abort the process under
+// jit.load.
 template <class Body>
 auto guarded(const Body& body) {
   std::string message;
@@ -210,7 +211,8 @@ std::vector<paddle::Tensor> Generate(const std::vector<paddle::Tensor>& weights,
     const fg_batch batch{view(input_ids),    view(seq_len),        view(attention_mask),
                          view(position_ids), view(token_type_ids), view(role_ids),
                          view(prefix),       view(encoder_output), view(seed)};
-    // A build without CUDA keeps every model's weights on the host. It says so, and the remedy.
+    // A build without CUDA keeps the weights on the host. For inputs on a GPU, this call then fails
+    // with the reason and the remedy.
     const char* gpus = nullptr;
     if (view.any_on_gpu && !weights.empty() && !weights[0].is_gpu()) check(fg_list_gpus(&gpus));
     return run(weights, batch, {spec, options, layout, snapshot, threads});

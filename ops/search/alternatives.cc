@@ -54,7 +54,7 @@ class Alternatives final : public Search {
     Tokens tokens;
   };
 
-  // What is left to do once `tokens` exist. They become part of the prompt.
+  // The constraints of a search that continues after `tokens`, which become part of its prompt.
   Constraints after(const Tokens& tokens) const {
     Tokens context = constraints_.context;
     context.insert(context.end(), tokens.begin(), tokens.end());

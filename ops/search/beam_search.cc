@@ -23,7 +23,7 @@ struct Extension {
   int parent;  // a beam; with no token, a finished hypothesis that stays in the pool
   int32_t token;
   float sum;
-  float rank;  // what selection goes by
+  float rank;  // the sum plus noise and diversity penalties, which orders the extensions
 };
 
 class BeamSearch final : public Search {
@@ -78,7 +78,8 @@ class BeamSearch final : public Search {
     return float(sum / penalty.at(length, options().length_penalty));
   }
 
-  // Keeps the best K, or as many as are to be returned, best first; of equals, the earlier.
+  // Adds a finished hypothesis. The list keeps the best K, or as many as will be returned, best
+  // first. On a tie the earlier one wins.
   void finish(Hypothesis hypothesis) {
     ++ever_finished_;
     const auto worse = [&](const Hypothesis& other) { return other.score < hypothesis.score; };
@@ -88,8 +89,8 @@ class BeamSearch final : public Search {
     if (int(finished_.size()) > room) finished_.pop_back();
   }
 
-  // A group's best extensions, in the order in which they are walked. `chosen` holds the beams
-  // that earlier groups took in this step.
+  // Returns a group's best extensions, in the order for walk(). `chosen` holds the beams that
+  // earlier groups took in this step.
   std::vector<Extension> rank(int group, const Query* answers, const std::vector<Beam>& chosen) {
     const bool grouped = options().num_beam_groups > 1;
     const float rate = options().diversity_rate;
@@ -126,7 +127,7 @@ class BeamSearch final : public Search {
     return extensions;
   }
 
-  // Sends each extension to the finished hypotheses, to `next`, or nowhere.
+  // Makes each extension a finished hypothesis or a beam in `next`, or drops it.
   void walk(const std::vector<Extension>& extensions, int group, std::vector<Beam>& next) {
     std::vector<Hypothesis> pool;
     if (rule_.ending == Ending::kKeepsItsBeam) pool.swap(finished_);

@@ -43,7 +43,7 @@ struct Options {
   int32_t start_token, forced_first, forced_last;  // -1: none
   Tokens static_prompt;
   bool speculates;
-  std::optional<Precision> draft;  // none with speculates: the engine chooses
+  std::optional<Precision> draft;  // if it speculates and this is empty, the engine chooses
 
   float repetition_penalty;
   int no_repeat_ngram_size;

@@ -32,7 +32,8 @@ class Sampler final : public Search {
     for (size_t i = 0; i < sequences_.size(); ++i) {
       const Hypothesis& sequence = sequences_[i];
       Hypothesis& copy = results.hypotheses[i];
-      if (copy.tokens.size() > sequence.tokens.size()) continue;  // the search has started again
+      if (copy.tokens.size() > sequence.tokens.size())
+        continue;  // it was preempted, and is catching up
       catch_up(copy.tokens, sequence.tokens);
       catch_up(copy.log_probs, sequence.log_probs);
       catch_up(copy.top_log_probs, sequence.top_log_probs);
@@ -95,7 +96,8 @@ class Sampler final : public Search {
     }
     TopLogProbs top{logit - first.logit + first.log_prob, unedited.candidates};
     for (const Candidate& candidate : top.best) {
-      if (candidate.token == choice.token) top.chosen = candidate.log_prob;  // to the last bit
+      if (candidate.token == choice.token)
+        top.chosen = candidate.log_prob;  // exact, if it is listed
     }
     top.best.resize(std::min<size_t>(top.best.size(), *options().top_log_probs));
     return top;

@@ -22,7 +22,7 @@ void Search::advance(const Query* answers) {
 
 // A forced token has log-probability 0 whatever the logits are, so the model is not asked.
 void Search::take_forced_tokens() {
-  if (options().top_log_probs) return;  // which wants the model's opinion of these too
+  if (options().top_log_probs) return;  // that option needs the logits of forced tokens too
   for (int32_t token; !done() && (token = constraints_.forced(length_)) >= 0;) {
     Query answer;
     answer.candidates = {{token, 0, 0, 0}};

@@ -1,4 +1,5 @@
-// The search for one input. It knows no model: it asks questions of logits and gets candidates.
+// The search for one input. It knows no model: it fills in queries about logits, and gets candidate
+// tokens back.
 #pragma once
 
 #include <memory>
@@ -11,7 +12,7 @@ namespace fg {
 
 enum class Finish { kNone, kStop, kLength };
 
-// The model's own view of one new token, before any penalty, ban or temperature.
+// The model's log-probabilities at one new token, before any penalty, ban or temperature.
 struct TopLogProbs {
   float chosen;
   std::vector<Candidate> best;
@@ -44,7 +45,8 @@ class Search {
     int parent;  // its row before the last advance()
   };
 
-  // Already past its leading forced tokens, which all rows share; it may even be done.
+  // The new search has already taken its leading forced tokens, which all rows share. It may even
+  // be done.
   static std::unique_ptr<Search> start(Constraints constraints);
   virtual ~Search() = default;
 
@@ -52,8 +54,8 @@ class Search {
   const std::vector<Row>& rows() const { return rows_; }
 
   virtual void ask(int row, Query& query) const = 0;
-  // A search of one hypothesis may also be asked what it would ask after up to this many more
-  // tokens. `generated` is its new tokens and those.
+  // For speculative decoding. lookahead() is how many draft tokens the search can verify, and
+  // ask_after() fills in its query after `generated`: its new tokens, then some draft tokens.
   virtual int lookahead() const { return 0; }
   virtual void ask_after(const Tokens& /*generated*/, Query& /*query*/) const {}
   // Takes one answered query per row, and with top_log_probs then one per row about its unedited
@@ -73,7 +75,7 @@ class Search {
   const Options& options() const { return constraints_.options; }
   bool at_limit() const { return length_ == constraints_.max_new_tokens; }
   bool ends(int32_t token) const { return constraints_.ends(token, length_); }
-  // What choosing `token` in this step does to a sequence.
+  // Whether and why a sequence ends if `token` is chosen in this step.
   Finish finish_after(int32_t token) const {
     return ends(token) ? Finish::kStop : at_limit() ? Finish::kLength : Finish::kNone;
   }

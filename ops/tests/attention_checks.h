@@ -1,4 +1,5 @@
-// Holds any back end's cache, rotary angles and attention to a slow version in double precision.
+// Compares any back end's cache, rotary angles and attention with a slow version in double
+// precision.
 #pragma once
 
 #include <numeric>

@@ -1,4 +1,4 @@
-// Holds any back end's products to slow versions in double precision.
+// Compares any back end's products with slow versions in double precision.
 #pragma once
 
 #include <numeric>

@@ -1,4 +1,4 @@
-// Holds any back end's best tokens to a sort.
+// Compares any back end's best tokens with those of a full sort.
 #pragma once
 
 #include <numeric>

@@ -1,5 +1,5 @@
-// Drives the C interface from many threads. Mostly food for the sanitizers: the Python tests hold
-// the results to references, and these hold them to the same jobs run alone.
+// Drives the C interface from many threads, mostly for the sanitizers to watch. The Python tests
+// compare results with references; these compare them with the same jobs run alone.
 
 #include <unistd.h>
 
@@ -134,7 +134,7 @@ void test_broken_models_are_refused() {
 
 void run_rounds(int count) {
   for (int round = 0; round < count; ++round) {
-    if (round % 500 == 499) std::this_thread::sleep_for(std::chrono::milliseconds(5));  // bedtime
+    if (round % 500 == 499) std::this_thread::sleep_for(std::chrono::milliseconds(5));  // to sleep
     const int threads = 1 + round % 4;
     int runs[23] = {};
     const int tasks = round % 23;

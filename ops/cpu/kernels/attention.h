@@ -50,7 +50,7 @@ void score_keys(const float* const* queries, const Keys& keys, float* scores, in
       Vec channel[kWidth];
       FG_UNROLL for (int p = 0; p < kWidth; ++p) {
         channel[p] = load(pages[p] + c * kPageTokens);
-        // Every page is a new stream, which the processor would notice too late.
+        // Pages are not contiguous, so the hardware prefetcher would start on each too late.
         prefetch(reinterpret_cast<uintptr_t>(pages[p] + c * kPageTokens) + value_bytes);
         prefetch(next_pages[p] + c * kPageTokens * sizeof(float));
       }
@@ -161,7 +161,7 @@ void attend_tile(const Attention& attention, const AttentionTask& task, int firs
   };
   const int shared = tokens[0] == tokens[Height - 1] ? rows[0]->keys : group.shared_keys;
 
-  // A score too many is harmless, so the tile scores as far as its longest row sees.
+  // Scores past a row's end are ignored, so the whole tile scores as far as its longest row.
   const int scored = smaller(shared, rows[longest]->keys);
   score_keys<Height>(queries, keys(longest, 0, scored), scores, stride);
   float totals[Height];

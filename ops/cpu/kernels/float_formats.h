@@ -6,7 +6,7 @@
 
 namespace fg::cpu::FG_ISA {
 
-// Weights says how a line gives kSteps vectors, and how one is applied to a lane of a row.
+// `Weights` says how to read kSteps vectors from a line, and how to multiply one by a row's value.
 template <class Weights>
 struct FloatFormat {
   static constexpr Precision kPrecision = Weights::kPrecision;
@@ -93,7 +93,7 @@ struct Bfloat16Weights : Float32Weights {
 };
 
 #ifdef FG_HAS_BFLOAT16_DOT
-// Twice the arithmetic per instruction, for rows that are rounded to bfloat16 as well.
+// This does twice the arithmetic per instruction, but rounds the rows to bfloat16 as well.
 struct Bfloat16Pairs : Float32Weights {
   static constexpr Precision kPrecision = Precision::kBfloat16;
   static FG_INLINE Vec lanes(const Vec* values, int i) {

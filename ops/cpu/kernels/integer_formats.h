@@ -19,13 +19,13 @@ FG_INLINE void rotate_block(Vec (&x)[kBlockVecs]) {
   x[0] = a + c, x[1] = b + d, x[2] = a - c, x[3] = b - d;
 }
 
-// Weights says how a line gives kSteps operands, which hold each weight plus kOffset.
-// A block has kParts sums, which have scales of their own if there are several.
+// `Weights` says how to read kSteps operands from a line; they hold each weight plus kOffset. A
+// block is summed in kParts parts, and if there are several, each has its own scale.
 template <class Weights>
 struct IntegerFormat {
   struct Header {
     float scale;
-    int32_t starts[Weights::kParts];  // of the sums: they take the weights' offset out again
+    int32_t starts[Weights::kParts];  // initial sums, which cancel the weights' offset
   };
 
   static constexpr Precision kPrecision = Weights::kPrecision;
@@ -113,8 +113,7 @@ struct IntegerFormat {
                   fma(to_floats(sums[r][p]), Weights::kParts > 1 ? scale * own : scale, load(to)));
           }
         }
-        // Or the compiler tries to keep `out` in registers too, and copies it to the stack and
-        // back.
+        // Without this barrier the compiler tries to keep `out` in registers too, and spills it.
         asm volatile("" ::: "memory");
       }
     }

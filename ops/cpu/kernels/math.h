@@ -29,12 +29,12 @@ constexpr int tile_width(int rows, int sums = kAccumulators) {
   return rows * 4 <= sums ? 4 : rows * 2 <= sums ? 2 : 1;
 }
 
-// Into the second-level cache. The address may lie past the end of its array.
+// Prefetches into the second-level cache. The address may lie past the end of its array.
 FG_INLINE void prefetch(uintptr_t address) {
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
 }
 
-// The first `count` lanes; the others hold `rest`.
+// Loads the first `count` lanes, and fills the others with `rest`.
 FG_INLINE Vec load_some(const float* from, int count, float rest = 0) {
   if (count >= kPanel) return load(from);
   float lanes[kPanel];
@@ -42,7 +42,7 @@ FG_INLINE Vec load_some(const float* from, int count, float rest = 0) {
   return load(lanes);
 }
 
-// Lanes [begin, end) to the same places of `to`.
+// Stores lanes [begin, end) at the same indices of `to`.
 FG_INLINE void store_some(float* to, Vec a, int begin, int end) {
   if (begin == 0 && end >= kPanel) return store(to, a);
   float lanes[kPanel];
@@ -64,7 +64,7 @@ FG_INLINE float max_lanes(Vec a) {
   return first_lane(max(a, swap_lanes<1>(a)));
 }
 
-// Within about one unit in the last place; exactly 0 below -88, and finite above 88.
+// The error is about one unit in the last place. The result is 0 below -88, and finite above 88.
 FG_INLINE Vec exp(Vec x) {
   x = min(splat(88.f), max(splat(-88.f), x));
   // Adding 1.5 * 2^23 rounds x / ln 2 to an integer n, and leaves n + 127 in the low bits.

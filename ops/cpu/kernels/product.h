@@ -1,4 +1,4 @@
-// Matrix products in any format, for one row as for thousands.
+// Matrix products for every format of weights. The same code serves one row and thousands.
 #pragma once
 
 #include "cpu/kernels/float_formats.h"
@@ -11,7 +11,7 @@ FG_INLINE const float* section(const Matrix& matrix, int64_t offset) {
   return reinterpret_cast<const float*>(matrix.data.address + offset);
 }
 
-// Takes out of a row what a centred matrix multiplies in float32.
+// Moves the inputs that a centred matrix multiplies in float32 from the row to `terms`.
 inline void split_row(const Matrix& matrix, float* row, RowTerms& terms) {
   const MatrixLayout& layout = matrix.layout;
   Vec product = splat(0), squares = splat(0);
@@ -62,7 +62,7 @@ void pack_row(const Product& product, const RowBlock& block, int index, float* s
   }
 }
 
-// sums[row][c] for the columns [first, first + count), Width panels at a time.
+// Computes sums[row][c] for the columns [first, first + count), Width panels at a time.
 template <class Format, int Tallest, int Width>
 void sum_columns(const Matrix& matrix, const RowBlock& block, int first, int count, float* sums) {
   constexpr int kBlockBytes = block_bytes(Format::kPrecision);
@@ -86,7 +86,7 @@ void sum_columns(const Matrix& matrix, const RowBlock& block, int first, int cou
         pass.sums = sums + top * kColumnGroup + column;
         if (height == Tallest) {
           Format::template multiply<Tallest, Width>(pass);
-        } else if constexpr (2 * Tallest > Format::kRows + 1) {  // shorter ones come alone
+        } else if constexpr (2 * Tallest > Format::kRows + 1) {  // else there is one tile
           Format::template multiply<Tallest - 1, Width>(pass);
         }
         pass.ahead += pass.blocks * (kBlockBytes / kLine) * pass.ahead_step;
@@ -96,7 +96,7 @@ void sum_columns(const Matrix& matrix, const RowBlock& block, int first, int cou
   }
 }
 
-// Adds one panel's share of what a centred matrix keeps in float32.
+// Adds one panel's float32 terms of a centred matrix: the mean, and the exact inputs.
 inline void add_exact_terms(const Matrix& matrix, const RowBlock& block, int column, Vec scale,
                             float* sum) {
   const float* exact =
@@ -114,7 +114,7 @@ inline void add_exact_terms(const Matrix& matrix, const RowBlock& block, int col
   }
 }
 
-// Scales, bias, activation, gate and residual, while the sums are in the first-level cache.
+// Applies scales, bias, activation, gate and residual while the sums are in the first-level cache.
 template <Activation kActivation>
 void finish_columns(const Product& product, const RowBlock& block, int first, int count,
                     float* sums) {
@@ -155,7 +155,7 @@ template <class Format>
 void multiply_group(const Product& product, const RowBlock& block, int group, float* sums) {
   const Matrix& matrix = product.linear.matrix;
   const int first = group * kColumnGroup;
-  // What finish_columns reads lies elsewhere, and should have arrived by then.
+  // The scales and biases lie apart from the panels, so they are prefetched for finish_columns.
   const auto fetch = [&](const float* values, int per_column) {
     for (int i = 0; i < kColumnGroup * per_column; i += kPanel) {
       prefetch(reinterpret_cast<uintptr_t>(values) +

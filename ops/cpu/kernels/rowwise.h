@@ -53,7 +53,7 @@ inline void add_margins(float* values, const float* scales, int size, float per_
   for (int i = 0; i < size; i += kPanel) {
     const Vec value = load(values + i);
     const Vec margin = fma(load(scales + i), splat(per_scale), splat(fixed));
-    // The bound keeps a logit that a bias has made -inf as it is.
+    // The cap keeps the margin finite, so a logit that a bias has made -inf stays -inf.
     const Vec magnitude = min(max(splat(0) - value, value), splat(3e38f));
     store(values + i, value + fma(magnitude, splat(0x1p-21f), margin));
   }

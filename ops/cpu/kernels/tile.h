@@ -36,8 +36,8 @@ struct TilePass {
   int blocks;
   float* sums;  // [Height, kColumnGroup]
   bool add;
-  // The weights of a later pass, and the step to take for each line that is read. The row tiles
-  // share the fetching, so that memory is kept busy for as long as the arithmetic takes.
+  // The address of a later pass's weights to prefetch, and how far it moves for each line read. The
+  // row tiles share the prefetching, so that memory stays busy during all of the arithmetic.
   uintptr_t ahead;
   int ahead_step;
 };

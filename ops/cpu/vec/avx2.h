@@ -7,7 +7,7 @@ namespace fg::cpu::avx2 {
 
 constexpr int kAccumulators = 6;  // 12 of 16 registers
 constexpr int kTileRows = 6;
-constexpr int kIntegerAccumulators = 4, kIntegerTileRows = 4;  // their operands take more
+constexpr int kIntegerAccumulators = 4, kIntegerTileRows = 4;  // their operands need more registers
 
 struct Vec {
   __m256 low, high;

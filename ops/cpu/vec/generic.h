@@ -50,7 +50,7 @@ FG_LANEWISE(operator+, p + q)
 FG_LANEWISE(operator-, p - q)
 FG_LANEWISE(operator*, (p * q))
 FG_LANEWISE(operator/, p / q)
-// Where either is NaN, these two give the second.
+// If either operand is NaN, these two return the second.
 FG_LANEWISE(max, p > q ? p : q)
 FG_LANEWISE(min, p < q ? p : q)
 #undef FG_LANEWISE

@@ -20,7 +20,7 @@ struct Round {
   float scratch[kWarps * Height];
 };
 
-// Channel c of a head, turned by a row's angles if there are any. Padding is zero.
+// Returns channel c of a head, rotated by the row's angles if there are any. Padding is zero.
 FG_DEVICE float channel(const float* head, int size, const Rows& angles, int row, int c) {
   if (c >= size) return 0;
   if (c >= angles.width) return head[c];
@@ -47,7 +47,8 @@ __global__ void store_kernel(const Storing storing) {
   store_head(storing, Rows{{nullptr}, 0, 0, 0}, int(blockIdx.x), int(blockIdx.y));
 }
 
-// No span is longer than a page, and until beams split them, none is shorter.
+// Finds a position's page. Spans are whole pages until beams split them, so the first guess is
+// usually right.
 FG_DEVICE const float* page_of(const PageSpan* spans, int count, int position) {
   int low = position / kPageTokens;
   if (spans[low].end <= position) {
@@ -177,7 +178,8 @@ void store(Queue& queue, const Storing& storing) {
 void attend(Queue& queue, Attending attending, int most_readers) {
   const CacheView& cache = attending.fresh.cache;
   const uint32_t rows = attending.queries.count, heads = cache.heads * attending.queries_per_key;
-  // Fewer rows, such as beams, are faster side by side, and share the keys in the GPU's cache.
+  // With fewer rows, such as beams, a block per row is faster, and the blocks share the keys
+  // through the GPU's cache.
   attending.tiled = most_readers >= 2 * kTile && cache.padded_head <= kMaxTiledHead;
   if (attending.tiled) {
     queue.launch(attend_kernel<kTile>, {rows / kTile, heads, kThreads, sizeof(Round<kTile>)},

@@ -1,4 +1,4 @@
-// What the threads of a block share.
+// Shared memory and reductions for the threads of a block.
 #pragma once
 
 #include <cmath>

@@ -17,7 +17,8 @@ FG_DEVICE float bfloat16_of(uint32_t pair, int half) {
   return __uint_as_float(half ? pair & 0xFFFF0000u : pair << 16);
 }
 
-// A byte less 128, by way of a float's low bits: converting integers is slower than memory.
+// Returns the byte minus 128, using a float's low bits. An integer conversion would be slower than
+// the memory that it reads.
 FG_DEVICE float centred_byte(uint32_t byte) {
   return __uint_as_float(0x4B000000u | (byte & 0xFF)) - (0x1p23f + 128);
 }
@@ -108,7 +109,7 @@ FG_DEVICE float2 hadamard(float2 pair) {
   return {pair.x + pair.y, pair.x - pair.y};
 }
 
-// Stored indices are not trusted.
+// The index is clamped, because the stored weights may be damaged.
 FG_DEVICE int exact_input(const MatrixView& matrix, int e) {
   return int(min(matrix.exact_inputs[e], uint32_t(matrix.depth - 1)));
 }

@@ -1,11 +1,12 @@
-// What comes before and after the sums of a product, whoever computes those.
+// Prepares a product's rows and finishes its sums, for our own kernel and for cuBLAS alike.
 #pragma once
 
 #include "cuda/kernels/formats.cuh"
 
 namespace fg::cuda {
 
-// A row behind a norm. A team of warps opens it together, and every thread of the block must.
+// A row with a norm applied. A team of warps computes the norm together, and every thread of the
+// block must call the constructor.
 template <int TeamWarps>
 class NormedRow {
  public:

@@ -1,4 +1,4 @@
-// A block's searches through one row of values, which is padded with -inf to a multiple of four.
+// Ranks one row of values with a whole block. The row is padded with -inf to a multiple of four.
 #pragma once
 
 #include <cfloat>
@@ -7,8 +7,8 @@
 
 namespace fg::cuda {
 
-// A value above its token's complement: the larger entry is the better, and ties go to the lower
-// id.
+// An entry has the value in its high bits and the token's complement in its low bits. So the larger
+// entry is the better one, and ties go to the lower id.
 using Entry = unsigned long long;
 constexpr Entry kNoEntry = 0, kNotFiniteEntry = ~Entry(0);
 
@@ -66,8 +66,8 @@ class Ranking {
     return reduce<kWarps>(sum, Sum(), memory().scratch);
   }
 
-  // After best(): a value that at least `count` reach, and seldom many more. It is the count-th
-  // among the threads' own best.
+  // Returns a threshold that at least `count` values reach, and seldom many more: the count-th
+  // largest of the threads' own best values. Call best() first.
   FG_DEVICE float floor_for_count(const float* values, Entry best, int count) const {
     if (2 * count > kThreads) {  // too many for that
       return floor_for(values, value_of(best), 1, float(count - 1), [](float) { return 1.f; });
@@ -80,12 +80,12 @@ class Ranking {
       for (int t = 0; t < kThreads; ++t) better += memory().bests[t] > own_best_;
       if (better == count - 1) memory().floor = value_of(own_best_);
     }
-    __syncthreads();  // for speed alone: a lower floor only lets more through
+    __syncthreads();  // only for speed, since a stale, lower floor is still correct
     return memory().floor;
   }
 
-  // A value from which up more than the wanted weight lies: the highest of a few levels that has
-  // it.
+  // Tries a few thresholds, and returns the highest one above which the weights sum to more than
+  // `wanted`.
   template <class Weight>
   FG_DEVICE float floor_for(const float* values, float peak, float scale, float wanted,
                             const Weight& weight_of) const {
@@ -104,7 +104,8 @@ class Ranking {
     return floor;
   }
 
-  // Lists the values from `floor` up, best first, and returns their number. Once per block.
+  // Lists the values from `floor` up, best first, and returns their number. A block may call it
+  // only once.
   FG_DEVICE int collect(const float* values, float floor) {
     if (thread_index() == 0) memory().collected = 0;
     __syncthreads();
@@ -138,8 +139,8 @@ class Ranking {
     }
   }
 
-  // The first index at which the running sum of the weights reaches a share of `whole`, or of
-  // their own sum if that is 0. Failing that, the last that has weight.
+  // Returns the first index at which the running sum of the weights reaches `share` of `whole`, or
+  // of their own sum if `whole` is 0. If it never does, returns the last index with any weight.
   template <class Weight>
   FG_DEVICE int reach(int count, const Weight& weight, double share, double whole) const {
     const int each = (count + kThreads - 1) / kThreads, parts = (count + each - 1) / each;

@@ -1,4 +1,4 @@
-// The light operations. But for the delivery of uploads, a block works on one row.
+// The cheap operations. Except in the kernel that delivers uploads, each block works on one row.
 
 #include "cuda/kernels/product.cuh"
 

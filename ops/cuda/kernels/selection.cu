@@ -21,7 +21,7 @@ FG_DEVICE Softmax softmax(const Ranking& ranking, const float* logits, Entry bes
   return {peak, scale, logf(ranking.mass(logits, peak, scale))};
 }
 
-// A warp per range: most are one token, and a few are thousands.
+// Each range gets a warp, because although most are one token, a few are thousands.
 FG_DEVICE void ban(float* logits, const int32_t* edits, Ask::Span ranges) {
   for (int range = warp_index(); range < ranges.size; range += Ranking::kWarps) {
     const int32_t* bounds = edits + ranges.first + 2 * range;
@@ -38,7 +38,8 @@ FG_DEVICE void penalise(float* logits, const int32_t* edits, const Ask& ask) {
   __syncthreads();
 }
 
-// The same draw as on the CPU: the kept tokens lie on a line in the order of their ids.
+// This draws the same token as the CPU does, because both sum the kept tokens in the order of their
+// ids.
 FG_DEVICE int draw(Ranking& ranking, const float* logits, int vocabulary, Entry best,
                    const Ask& ask) {
   const float peak = value_of(best), scale = 1 / ask.temperature;

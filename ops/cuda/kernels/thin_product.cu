@@ -9,7 +9,8 @@ namespace fg::cuda {
 namespace {
 
 constexpr int kWarps = kThinRows, kThreads = kWarps * kWarp;
-// The blocks that a multiprocessor has registers for. A grid has no more, as each repeats the norm.
+// How many blocks a multiprocessor has registers for. A grid has no more than that, because each
+// block repeats the norm.
 template <int Height>
 constexpr int kResident = Height == 1 ? 3 : 2;
 
@@ -22,7 +23,7 @@ struct Staging {
   float scratch[kWarps];
 };
 
-// Starts the first weights on their way while the block is busy with its rows.
+// Prefetches the first weights while the block prepares its rows.
 constexpr int kFetchedBytes = 128, kPrefetchedBytes = 128 << 10;
 FG_DEVICE void prefetch([[maybe_unused]] const std::byte* address) {
 #ifdef __CUDA_ARCH__
@@ -30,8 +31,9 @@ FG_DEVICE void prefetch([[maybe_unused]] const std::byte* address) {
 #endif
 }
 
-// Adds up the lanes that hold the same columns. In each round a lane hands over half of its
-// values, so few are shuffled. Returns which sum it is left with in values[0]; more may follow.
+// Adds up the lanes that hold the same columns. In each round a lane hands over half of its values,
+// which saves shuffles. Returns the index of the sum that this lane has in values[0]; the following
+// sums may come after it.
 template <int Across, int Distance, int Count, int Size>
 FG_DEVICE int fold(float (&values)[Size]) {
   if constexpr (Distance < Across) {
@@ -54,7 +56,8 @@ template <class Format, int Height>
 FG_DEVICE void accumulate(const std::byte* panel, int first, int size,
                           const Staging<Height>& staging,
                           float (&sums)[Height * Format::kColumns]) {
-  // Loads under way per thread. Denser pieces take longer to use, and hide the wait themselves.
+  // The number of loads in flight per thread. Denser pieces need fewer, because they take longer to
+  // use.
   constexpr int kInFlight = (Height == 1 ? 8 : 4) / (Format::kInputs > 2 ? Format::kInputs / 2 : 1);
   const int skipped = first / Format::kInputs * Format::kAcross;
   const int pieces = size / Format::kInputs * Format::kAcross;
@@ -103,7 +106,7 @@ __global__ void __launch_bounds__(kThreads, kResident<Height>)
     prefetch(matrix.panels + blockIdx.x * parts * matrix.panel_bytes + at);
   }
 
-  // Each team of warps brings one row. Past the end, they repeat the last.
+  // Each team of warps loads one row. Teams past the last row load that row again.
   const int own = warp_index() / kTeamWarps;
   const InputRow<kTeamWarps> row(product, min(top + own, product.in.count - 1), staging.terms[own],
                                  staging.scratch);

@@ -1,4 +1,4 @@
-// Guesses that cost nothing: what followed the last time that the text ended as it does now.
+// Prompt lookup: proposes the tokens that followed an earlier occurrence of the text's last n-gram.
 #pragma once
 
 #include <algorithm>
@@ -12,7 +12,8 @@ struct NgramMatch {
   std::vector<int32_t> following;
 };
 
-// Improves `best` with the latest of the longest places in `haystack` that end as `text` does.
+// Finds the longest match of the end of `text` in `haystack`, the latest among equals. It replaces
+// `best` if it is longer, with up to `most` following tokens.
 inline void find_ngram_match(const std::vector<int32_t>& text, const std::vector<int32_t>& haystack,
                              int most, NgramMatch& best) {
   constexpr int kShortest = 2, kLongest = 32;
@@ -24,7 +25,8 @@ inline void find_ngram_match(const std::vector<int32_t>& text, const std::vector
     if (matched < kShortest || matched <= best.matched) continue;
     const auto from = haystack.begin() + next;
     best = {matched, {from, from + std::min<int64_t>(most, haystack.end() - from)}};
-    // A text that repeats its own end is in a loop, which goes on past that end.
+    // If the match runs into the end of the text itself, the text is looping, so the loop is
+    // continued.
     for (int i = 0; &haystack == &text && int(best.following.size()) < most; ++i) {
       best.following.push_back(best.following[i]);
     }

@@ -5,17 +5,18 @@
 namespace fg {
 namespace {
 
-// A pass of about this many rows takes as long to compute as its weights take to arrive.
+// With about this many rows, a pass's arithmetic takes as long as reading its weights.
 constexpr int kCheckedRows = 8;
 // What one more row adds to a pass, as a share of a pass of one row.
 constexpr double kRowCost = 0.05;
 
 struct Plan {
   int draft_tokens = 0;
-  double speed = 1;  // tokens per time of a plain step
+  double speed = 1;  // expected tokens in the time of one plain step
 };
 
-// Each guess is right with this chance if those before it were, and costs this share of a step.
+// Each draft token is accepted with this chance if those before it were, and costs this share of a
+// step.
 Plan best_plan(double chance, double cost, int most) {
   Plan best;
   double all_right = 1, tokens = 1;
@@ -34,11 +35,10 @@ int Speculator::plan(SequenceGroup& group, int most, const Draft*& draft) {
   most = std::min(most, group.max_draft_tokens());
   if (most == 0 || !options.speculates) return 0;
 
-  const NgramMatch repeat = group.find_ngram_match(most);
-  // The longer the text has been repeating itself, the likelier it goes on.
-  const double chance =
-      repeat.matched / (repeat.matched + (options.task == Task::kSample ? 6. : 2.));
-  const Plan copying = best_plan(chance, 0, int(repeat.following.size()));
+  const NgramMatch match = group.find_ngram_match(most);
+  // The longer the match, the likelier it is to continue.
+  const double chance = match.matched / (match.matched + (options.task == Task::kSample ? 6. : 2.));
+  const Plan copying = best_plan(chance, 0, int(match.following.size()));
 
   const std::optional<Precision> precision =
       options.draft ? options.draft : derived_.automatic_draft();
@@ -46,15 +46,14 @@ int Speculator::plan(SequenceGroup& group, int most, const Draft*& draft) {
   Plan drafting;
   if (own && (!draft || draft == own)) {
     drafting = best_plan(group.acceptance_rate().estimate(), own->cost, most);
-    if (options.draft)
-      drafting.draft_tokens = std::max(drafting.draft_tokens, 1);  // it was asked for
+    // A draft that the caller named is used even when it is not expected to pay.
+    if (options.draft) drafting.draft_tokens = std::max(drafting.draft_tokens, 1);
   }
   if (drafting.draft_tokens > 0 && drafting.speed >= copying.speed) {
     draft = own;
     return drafting.draft_tokens;
   }
-  group.set_draft_tokens(
-      {repeat.following.begin(), repeat.following.begin() + copying.draft_tokens});
+  group.set_draft_tokens({match.following.begin(), match.following.begin() + copying.draft_tokens});
   return 0;
 }
 
@@ -72,7 +71,7 @@ void Speculator::propose(const std::vector<SequenceGroup*>& running, PagePool& p
   if (draft && draft != current_draft_)
     draft_transformer_.emplace((current_draft_ = draft)->model, backend_, nullptr);
 
-  // The draft reads the real cache, and its own keys and values are overwritten by the check.
+  // The draft reads the real cache. Verification overwrites the keys and values that it adds.
   while (!wanted.empty()) {
     Batch batch;
     for (const auto& [group, count] : wanted) group->schedule_draft_step(batch, pages);

@@ -1,5 +1,6 @@
-// Guesses the next few tokens of live requests, so that one pass of the real weights can check
-// them all. Guesses decide only how many steps a text takes, never what it is.
+// Speculative decoding: proposes the next few tokens, by prompt lookup or with a draft model, so
+// that one pass of the real weights can verify them all. It changes only how many steps a text
+// takes, never the text.
 #pragma once
 
 #include <optional>
@@ -15,11 +16,12 @@ class Speculator {
  public:
   Speculator(Backend& backend, DerivedWeights& derived) : backend_(backend), derived_(derived) {}
 
-  // Leaves guesses with those of the step's requests for which they are likely to pay.
+  // Gives draft tokens to the requests for which they are likely to save time.
   void propose(const std::vector<SequenceGroup*>& running, PagePool& pages);
 
  private:
-  // How many guesses to make with a draft, or 0 after copying some or deciding against any.
+  // Returns how many tokens the draft model should propose. It is 0 if prompt lookup has supplied
+  // them, or if none are worth it.
   int plan(SequenceGroup& group, int most, const Draft*& draft);
 
   Backend& backend_;

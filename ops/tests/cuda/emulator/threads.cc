@@ -90,7 +90,7 @@ std::vector<unsigned> shuffled(unsigned count) {
   return indices;
 }
 
-// To the block's next barrier, however far ahead of the other warps that is.
+// Runs one warp up to the block's next barrier, however far ahead of the other warps that is.
 void run_warp(unsigned first) {
   Fibre* lanes = fibres + first;
   do {
