@@ -72,9 +72,11 @@ lint: .venv/.ready cmake-warnings
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
 	.venv/bin/lint-imports --no-cache
+	.venv/bin/python make/write_options.py --check
 	.venv/bin/clang-format --dry-run --Werror $(CPP_FILES)
 
 format: .venv/.ready
+	.venv/bin/python make/write_options.py
 	.venv/bin/ruff format
 	.venv/bin/ruff check --fix
 	.venv/bin/clang-format -i $(CPP_FILES)

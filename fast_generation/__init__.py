@@ -1,17 +1,38 @@
 """Fast, exact text generation for PaddleNLP and Hugging Face models.
 
-Names are imported on first use, so that only those that need Paddle pay for it.
+    import fast_generation as fg
+
+    generator = fg.load("distilbert/distilgpt2")
+    print(generator.generate("Once upon a time", max_new_tokens=40)[0].text)
+
+`Options` lists the options. `accelerate`, `load_paddle`, `patch_paddlenlp` and the `Faster*` layers
+need Paddle. Names are imported on first use, so that only those pay for it.
 """
 
 from __future__ import annotations
 
 import importlib
-from typing import Any
+import importlib.util
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:  # for editors and type checkers, to which Paddle's layers have no types
+    from fast_generation.errors import InvalidArgumentError as InvalidArgumentError
+    from fast_generation.errors import LengthWarning as LengthWarning
+    from fast_generation.exporting import export_model as export_model
+    from fast_generation.generator import Generator as Generator
+    from fast_generation.generator import Submission as Submission
+    from fast_generation.loading import load as load
+    from fast_generation.options.definition import Options as Options
+    from fast_generation.results import Event as Event
+    from fast_generation.results import Hypothesis as Hypothesis
+    from fast_generation.results import Result as Result
 
 _MODULES = {
     "loading": ("load",),
-    "generator": ("Generator",),
-    "results": ("Result", "Hypothesis"),
+    "generator": ("Generator", "Submission"),
+    "options.definition": ("Options",),
+    "results": ("Result", "Hypothesis", "Event"),
+    "errors": ("InvalidArgumentError", "LengthWarning"),
     "wrappers.paddle_models": ("load_paddle",),
     "exporting": ("export_model",),
     "wrappers.export_guard": ("load_op",),
@@ -26,6 +47,7 @@ _MODULES = {
     "wrappers.transformer_generator": ("TransformerGenerator",),
 }
 _MODULE_OF = {name: module for module, names in _MODULES.items() for name in names}
+_PADDLE = ("paddle", "paddlenlp")
 
 __all__ = list(_MODULE_OF)
 
@@ -37,7 +59,7 @@ def __getattr__(name: str) -> Any:
         module = importlib.import_module(f"{__name__}.{_MODULE_OF[name]}")
         globals()[name] = getattr(module, name)
     except ModuleNotFoundError as error:
-        if error.name not in ("paddle", "paddlenlp"):
+        if error.name not in _PADDLE:
             raise
         raise ModuleNotFoundError(
             f"{name} needs Paddle and PaddleNLP: install fast_generation with its [cpu] extra",
@@ -47,4 +69,10 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    """Only the names that can be imported here, since `help` and editors read each one."""
+    try:
+        has_paddle = all(map(importlib.util.find_spec, _PADDLE))
+    except ImportError:
+        has_paddle = False
+    usable = (n for n in __all__ if has_paddle or not _MODULE_OF[n].startswith("wrappers."))
+    return sorted({*globals(), *usable})

@@ -88,6 +88,10 @@ class InvalidTypeError(InvalidArgumentError, TypeError):
     code = "invalid_type"
 
 
+class LengthWarning(UserWarning):
+    """A default length limit, which the caller never chose, cut a text."""
+
+
 @contextlib.contextmanager
 def restated(spellings: Mapping[str, str] = {}, first_index: int = 0) -> Iterator[None]:
     """Restates errors in the caller's terms: with the keywords in `spellings` for the options, and

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import asyncio
+import contextlib
 import hashlib
 from collections import abc
 from typing import Any
@@ -11,6 +13,7 @@ from numpy.typing import NDArray
 from typing_extensions import Unpack
 
 from fast_generation.common import kinds
+from fast_generation.common.terminal import ProgressBar
 from fast_generation.engine import Engine
 from fast_generation.engine.binding import checksum
 from fast_generation.errors import InvalidTypeError, InvalidValueError, OptionName
@@ -21,7 +24,7 @@ from fast_generation.results import Result, Scored
 from fast_generation.runtime.prepared_call import PreparedCall, check_fit
 from fast_generation.runtime.prompt_encoder import PromptEncoder, as_list
 from fast_generation.runtime.scoring import ScoringCall
-from fast_generation.runtime.submission import Submission
+from fast_generation.runtime.submission import Submission, submit_in_thread
 from fast_generation.runtime.tokenizer_sources import tokenizer_contents
 
 __all__ = ["Generator", "Resolved", "Submission"]
@@ -72,28 +75,60 @@ class Generator:
         }
         return {name: hashlib.sha256(data).hexdigest() for name, data in contents.items()}
 
-    def generate(self, inputs: Prompts, **options: Unpack[Options]) -> list[Result]:
+    def generate(
+        self, inputs: Prompts, *, progress: bool = False, **options: Unpack[Options]
+    ) -> list[Result]:
         """A result per input, in order.
 
         An input is a string, an unpadded list of ids or a list of chat messages. Options have the
-        names of `GenerationConfig`, and default to the checkpoint's own settings.
+        names of `GenerationConfig`, and default to the checkpoint's own settings. `progress` shows
+        a bar on standard error.
         """
-        return list(
-            Submission(self._engine, self._prepare(inputs, options), keep_rows=False).results()
-        )
+        call = self._prepare(inputs, options)
+        with _progress_bar(call.inputs, progress) as show:
+            results = list(Submission(self._engine, call, keep_rows=False).results(show))
+        call.warn_if_cut(results)
+        return results
+
+    async def agenerate(
+        self, inputs: Prompts, *, progress: bool = False, **options: Unpack[Options]
+    ) -> list[Result]:
+        """As `generate`, without blocking the event loop. Cancelling the task cancels the call."""
+        call = await asyncio.to_thread(self._prepare, inputs, options)
+        with _progress_bar(call.inputs, progress) as show:
+            submission = await submit_in_thread(self._engine, call, keep_rows=False)
+            results = await submission.aresults(show)
+        call.warn_if_cut(results)
+        return results
 
     def stream(self, input: Prompt, **options: Unpack[Options]) -> abc.Generator[str, None, Result]:
         """Pieces that join to `generate`'s text. Closing the iterator cancels the rest.
 
         Beam search knows its text only at the end, and gives it in one piece.
         """
-        submission = self._submit_stream(input, options)
+        call = self._prepare_stream(input, options)
+        submission = Submission(self._engine, call)
 
         def pieces() -> abc.Generator[str, None, Result]:
             with submission:
                 for event in submission:
                     yield from event.pieces
-            return next(submission.results())
+            (result,) = submission.results()
+            call.warn_if_cut([result])
+            return result
+
+        return pieces()
+
+    def astream(self, input: Prompt, **options: Unpack[Options]) -> abc.AsyncGenerator[str, None]:
+        """As `stream`, for `async for`. Cancelling the task cancels the rest."""
+        call = self._prepare_stream(input, options)
+
+        async def pieces() -> abc.AsyncGenerator[str, None]:
+            with await submit_in_thread(self._engine, call) as submission:
+                while events := await submission.astep():
+                    for piece in (piece for event in events for piece in event.pieces):
+                        yield piece
+            call.warn_if_cut(list(submission.results()))
 
         return pieces()
 
@@ -147,18 +182,28 @@ class Generator:
         return self._encoder.detokenize(ids)
 
     def score(
-        self, inputs: Prompts, targets: Prompts | None = None, **options: Any
+        self,
+        inputs: Prompts,
+        targets: Prompts | None = None,
+        *,
+        progress: bool = False,
+        **options: Any,
     ) -> list[Scored]:
         """Per input, the log-probabilities of its tokens 2 to n, or of its target's tokens."""
-        return list(self.iter_scores(inputs, targets, **options))
+        call = ScoringCall(self._encoder, self.defaults, inputs, targets, options)
+        scores: list[Scored] = []
+        with _progress_bar(call.inputs, progress) as show:
+            for scored in call.scores(self._engine):
+                scores.append(scored)
+                show(len(scores))
+        return scores
 
     def iter_scores(
         self, inputs: Prompts, targets: Prompts | None = None, **options: Any
     ) -> abc.Generator[Scored, None, None]:
         """As `score`, one result at a time. All inputs are checked at once."""
-        return ScoringCall(self._encoder, self.defaults, inputs, targets, options).scores(
-            self._engine
-        )
+        call = ScoringCall(self._encoder, self.defaults, inputs, targets, options)
+        return call.scores(self._engine)
 
     def forward(
         self,
@@ -178,10 +223,18 @@ class Generator:
     def _prepare(self, inputs: Prompts, options: Options) -> PreparedCall:
         return PreparedCall(self._encoder, self.defaults, as_list("inputs", inputs), options)
 
-    def _submit_stream(self, input: Prompt, options: Options) -> Submission:
+    def _prepare_stream(self, input: Prompt, options: Options) -> PreparedCall:
         call = self._prepare([input], options)
         self._encoder.need_tokenizer(("the input of stream",), input)
         if (count := call.resolved.hypotheses) > 1:
             name = OptionName(call.settings["num_return_sequences"].keyword)
             raise InvalidValueError(name, f" is {count}; a stream is one text, so it must be 1")
-        return Submission(self._engine, call)
+        return call
+
+
+@contextlib.contextmanager
+def _progress_bar(inputs: abc.Sized, progress: bool) -> abc.Iterator[abc.Callable[[int], None]]:
+    """Gives a function that takes the number of inputs done."""
+    shown = kinds.SWITCH.check("progress", progress)
+    with ProgressBar(len(inputs), requested=shown) as bar:
+        yield bar.update if shown else lambda _: None

@@ -36,7 +36,7 @@ def open_state_dict(
 ) -> Checkpoint:
     """Opens a state dict of Paddle tensors, NumPy arrays or tensors from `read_pdparams`."""
     weights = {name: _tensor(name, value) for name, value in state_dict.items()}
-    settings = paddlenlp_settings(config, generation_config)
+    settings = paddlenlp_settings(config, generation_config, from_file=False)
     return Checkpoint("paddlenlp", family, dict(config), settings, None, weights)
 
 

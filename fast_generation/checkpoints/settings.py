@@ -67,8 +67,13 @@ def transformers_settings(config: Settings, saved: Settings | None) -> dict[str,
     }
 
 
-def paddlenlp_settings(config: Settings, saved: Settings | None) -> dict[str, Any]:
-    """Returns the settings in `saved`, the GenerationConfig, unless it only copies the config."""
+def paddlenlp_settings(
+    config: Settings, saved: Settings | None, from_file: bool = True
+) -> dict[str, Any]:
+    """Returns the settings in `saved`, the GenerationConfig, unless it only copies the config.
+
+    A live GenerationConfig holds every default. A file holds only what its author chose.
+    """
     if saved is None or saved.get("_from_model_config"):
         settings = _changed(config, PADDLENLP_DEFAULTS)
     else:
@@ -80,4 +85,6 @@ def paddlenlp_settings(config: Settings, saved: Settings | None) -> dict[str, An
     for old, new in (("max_length", "max_new_tokens"), ("min_length", "min_new_tokens")):
         if new in settings or settings.get(old) == 0:
             settings.pop(old, None)
+    if from_file and saved and saved.get("max_new_tokens") and not saved.get("_from_model_config"):
+        settings.setdefault("max_new_tokens", saved["max_new_tokens"])
     return settings

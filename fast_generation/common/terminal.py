@@ -30,14 +30,19 @@ def abandon(stream: TextIO) -> None:
 
 
 class ProgressBar:
-    """Shown once a run proves long. A pipe has no `total`."""
+    """A bar of inputs done. `total` is None for a pipe.
 
-    def __init__(self, total: int | None) -> None:
-        self._total = total
+    One that the user `requested` shows at once, and stays. Any other shows once a run proves long.
+    """
+
+    def __init__(self, total: int | None, requested: bool = False) -> None:
+        self._total, self._requested = total, requested
         self._start = self._logged = time.monotonic()
         self._bar: Any = None
 
     def __enter__(self) -> ProgressBar:
+        if self._requested:
+            self._bar = self._draw(0)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -75,7 +80,7 @@ class ProgressBar:
             progress.TimeRemainingColumn(),
             console=console.Console(stderr=True),
             refresh_per_second=4,
-            transient=True,
+            transient=not self._requested,
             redirect_stdout=False,
         )
         bar.add_task("", total=self._total, completed=done)

@@ -45,6 +45,10 @@ class Option:
     since: int = 1
     """The first export format that knows it."""
 
+    def is_idle_newcomer(self, value: Any) -> bool:
+        """Whether the value asks for nothing, and the first release would refuse the option."""
+        return self.since > 1 and value in self.neutral
+
     @property
     def needs_text(self) -> bool:
         return self.stage in ("prompt", "output")
@@ -98,6 +102,9 @@ class Options(TypedDict, total=False):
     top_p: Annotated[Number, Option(
         "Draw from the likeliest tokens that hold this mass; 1 is off.",
         range=(0, 1), searches=_SAMPLE, neutral=(0, 1), checkpoints=_BOTH, none_is_off=True)]
+    min_p: Annotated[Number, Option(
+        "Draw from the tokens that have this share of the likeliest one's probability; 0 is off.",
+        range=(0, 1), searches=_SAMPLE, neutral=(0,), checkpoints=_HF, none_is_off=True, since=2)]
     seed: Annotated[int | Sequence[int] | None, kinds.SEEDS, Option(
         "One seed per input, or one integer: input i then uses seed + i.",
         stage="input", per_input=True)]
@@ -179,13 +186,19 @@ class Options(TypedDict, total=False):
         "Called with each new token; a true result ends its input.", stage="output")]
 
     max_length: Annotated[Integer, Alias("max_new_tokens")]
+    max_decoding_length: Annotated[Integer, Alias("max_new_tokens", since=2)]
+    max_tokens: Annotated[Integer, Alias("max_new_tokens", since=2)]
     min_length: Annotated[Integer, Alias("min_new_tokens")]
+    min_decoding_length: Annotated[Integer, Alias("min_new_tokens", since=2)]
+    min_tokens: Annotated[Integer, Alias("min_new_tokens", since=2)]
     min_gen_length: Annotated[Integer, Alias("min_new_tokens")]
     num_hypotheses: Annotated[Integer, Alias("num_return_sequences")]
+    n: Annotated[Integer, Alias("num_return_sequences", since=2)]
     sampling_temperature: Annotated[Number, Alias("temperature")]
     sampling_topk: Annotated[Integer, Alias("top_k")]
     sampling_topp: Annotated[Number, Alias("top_p")]
     beam_size: Annotated[Integer, Alias("num_beams")]
+    beam_width: Annotated[Integer, Alias("num_beams", since=2)]
     diversity_penalty: Annotated[Number, Alias("diversity_rate")]
     end_token: Annotated[Tokens, Alias("eos_token_id")]
     end_tokens: Annotated[Tokens, Alias("eos_token_id")]
@@ -205,5 +218,7 @@ OPTIONS: dict[str, Option] = {
 }
 NAMES = {keyword: OPTIONS[_ALIASES.get(keyword, keyword)] for keyword in _ENTRIES}
 """Every accepted keyword, with the option that it sets."""
+FIRST_NAMES = {keyword for keyword, (_, entry) in _ENTRIES.items() if entry.since == 1}
+"""The keywords of the first release. Users' data may have fields that are named like later ones."""
 SCORING = ("truncate", "decoder_start_token_id")
 """The options that `score` and `forward` take."""

@@ -68,9 +68,8 @@ class Settings(dict[str, Setting]):
                 if value is None and keyword in UNSUPPORTED:
                     continue
                 message = f"{keyword}={kinds.show(value)} is not a generation option; "
-                raise InvalidTypeError(
-                    message, advice_for(keyword), option=keyword, code="unknown_option"
-                )
+                advice = advice_for(keyword) or f"known: {', '.join(OPTIONS)}"
+                raise InvalidTypeError(message, advice, option=keyword, code="unknown_option")
             option = NAMES[keyword]
             if value is None:
                 if none_is_off and option.none_is_off:

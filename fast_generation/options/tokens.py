@@ -65,7 +65,11 @@ def read_tokens(settings: Settings, vocabulary: Vocabulary) -> None:
 
 def to_engine(settings: Settings, vocabulary: Vocabulary) -> dict[str, Any]:
     """The values of the engine's options. It takes the four kinds of ban as two."""
-    values = {name: s.value for name, s in settings.items() if OPTIONS[name].stage == "engine"}
+    values = {
+        name: setting.value
+        for name, setting in settings.items()
+        if OPTIONS[name].stage == "engine" and not OPTIONS[name].is_idle_newcomer(setting.value)
+    }
     # As in transformers, an end token alone is no bad word.
     ends = [[end] for end in values.get("eos_token_id", ())]
     banned = [word for word in values.pop("bad_words_ids", ()) if word not in ends]

@@ -4,14 +4,26 @@ from __future__ import annotations
 
 import dataclasses
 import secrets
+import sys
+import traceback
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fast_generation.common import kinds, limits
 from fast_generation.engine import Input
-from fast_generation.errors import EntryName, InputName, InvalidValueError, OptionName, blamed_on
+from fast_generation.errors import (
+    EntryName,
+    InputName,
+    InvalidValueError,
+    LengthWarning,
+    OptionName,
+    blamed_on,
+)
 from fast_generation.options.defaults import Defaults
+from fast_generation.options.layers import Layer
 from fast_generation.options.resolve import Resolved
+from fast_generation.results import Result
 from fast_generation.runtime.prompt_encoder import PromptEncoder, one_for_each, per_input
 
 _POSITION_STYLES = ["continuous", "relative"]
@@ -24,6 +36,16 @@ def _seeds(seed: Any, count: int) -> Sequence[int]:
         return [kinds.INTEGER.check(EntryName(i, "seed"), s) for i, s in seeds]
     first = secrets.randbits(63) if seed is None else kinds.INTEGER.check("seed", seed)
     return range(first, first + count)
+
+
+def _callers_level() -> int:
+    """The `stacklevel` of the first frame outside this package, seen from this one's caller."""
+    modules = (
+        frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe(1))
+    )
+    return next(
+        (n for n, name in enumerate(modules, 1) if not name.startswith("fast_generation.")), 1
+    )
 
 
 def check_fit(resolved: Resolved, encoder: PromptEncoder) -> None:
@@ -124,6 +146,19 @@ class PreparedCall:
         tokenizer = self.encoder.tokenizer
         starts = tokenizer is not None and row.tokens[0] == tokenizer.special_id("bos_token")
         return row.tokens[1:] if starts else row.tokens
+
+    def warn_if_cut(self, results: Sequence[Result]) -> None:
+        """Warns if a length limit that nobody chose cut any of them."""
+        if self.settings.chosen("max_new_tokens"):
+            return
+        cut = sum(any(h.finish_reason == "length" for h in one.hypotheses) for one in results)
+        if cut:
+            total, (tokens, layer, _) = self._merged.max_total, self.settings["max_new_tokens"]
+            owner = "the checkpoint's" if total or layer is Layer.CHECKPOINT else "the default"
+            limit = f"max_length of {total}" if total else f"limit of {tokens} new tokens"
+            texts = "the text" if len(results) == 1 else f"{cut} of {len(results)} texts"
+            message = f"{owner} {limit} cut {texts}; pass max_new_tokens to choose the limit"
+            warnings.warn(message, LengthWarning, stacklevel=_callers_level())
 
     def _count_prompt(self, name: InputName, row: Input) -> Input:
         """CTranslate2's limits count an included prompt, from its second token on."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import functools
 import threading
@@ -113,6 +114,14 @@ class Submission:
                         progress(self.finished)
                 yield self._results.pop(index)
 
+    async def aresults(self, progress: Callable[[int], object] | None = None) -> list[Result]:
+        """As `results`, all at once, without blocking the event loop."""
+        with self:
+            while await self.astep(stream=False):
+                if progress:
+                    progress(self.finished)
+        return list(self.results())
+
     def __iter__(self) -> Iterator[Event]:
         with self:
             while not self.done:
@@ -161,3 +170,21 @@ class Submission:
             if self._watch:
                 self._watch.start()
         return events
+
+
+async def submit_in_thread(
+    engine: Engine, call: PreparedCall, keep_rows: bool = True
+) -> Submission:
+    """Tokenizing can take long, so it runs beside the event loop."""
+
+    def abandon(future: asyncio.Future[Submission]) -> None:
+        if not (future.cancelled() or future.exception()):
+            future.result().cancel()
+
+    submit = functools.partial(Submission, engine, call, keep_rows=keep_rows)
+    future = asyncio.get_running_loop().run_in_executor(None, submit)
+    try:
+        return await asyncio.shield(future)
+    except asyncio.CancelledError:  # the thread cannot be stopped, so its work is undone later
+        future.add_done_callback(abandon)
+        raise

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <vector>
 
@@ -58,6 +59,7 @@ struct Query {
   int top_k = 0;    // 0: off
   float top_p = 1;  // 1: off
   bool top_p_of_whole_mass = false;
+  float log_min_p = -INFINITY;  // applies last, to (logit - best logit) / temperature
   uint64_t random_key = 0;
 
   // The answer. Banned tokens never appear, so it may be shorter than asked.

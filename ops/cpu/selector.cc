@@ -108,7 +108,8 @@ int32_t Selector::draw(const Query& query) {
     work_.resize(size_);
     total = kernels_.sum_exp(logits_, size_, peak, scale, work_.data());
     // Tokens below this hold less than 1 - top_p together, so none of them is kept.
-    find_from(work_.data(), std::max(float((1 - query.top_p) * total / size_ / 2), 1e-37f));
+    const float outside_top_p = float((1 - query.top_p) * total / size_ / 2);
+    find_from(work_.data(), std::max({outside_top_p, std::exp(query.log_min_p) / 2, 1e-37f}));
   } else {
     find_from(logits_, entries_.back().value);  // ties with the k-th stay
     for (Entry& entry : entries_) total += entry.value = std::exp((entry.value - peak) * scale);
@@ -116,10 +117,15 @@ int32_t Selector::draw(const Query& query) {
       total = kernels_.sum_exp(logits_, size_, peak, scale, nullptr);
     }
   }
+  const auto drop = [&](const auto& unwanted) {
+    entries_.erase(std::remove_if(entries_.begin(), entries_.end(), unwanted), entries_.end());
+  };
   if (query.top_p < 1) {
     const Entry last = boundary(query.top_p * total);
-    const auto worse = [&](const Entry& entry) { return better(last, entry); };
-    entries_.erase(std::remove_if(entries_.begin(), entries_.end(), worse), entries_.end());
+    drop([&](const Entry& entry) { return better(last, entry); });
+  }
+  if (query.log_min_p > -kInfinity) {
+    drop([&](const Entry& e) { return (logits_[e.token] - peak) * scale < query.log_min_p; });
   }
 
   double kept = 0, passed = 0;

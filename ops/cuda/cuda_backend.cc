@@ -181,8 +181,9 @@ class CudaBackend final : public Backend {
       asks_.push_back({query->random_key, edits_.add(query->masked), edits_.add(query->banned),
                        edits_.add(query->penalised), query->mode, query->count, query->target,
                        query->top_k, candidates, query->penalty, query->log_prob_temperature,
-                       query->temperature, query->top_p, query->edits_after_softmax,
-                       query->want_log_probs, query->top_p_of_whole_mass});
+                       query->temperature, query->top_p, query->log_min_p,
+                       query->edits_after_softmax, query->want_log_probs,
+                       query->top_p_of_whole_mass});
       candidates += query->count;
       ranks |= query->count > 1 || query->mode == Query::Mode::kSample ||
                query->mode == Query::Mode::kPerturbed;

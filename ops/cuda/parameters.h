@@ -28,7 +28,7 @@ struct Ask {
   Span masked, banned, penalised;  // the first two hold pairs
   Query::Mode mode;
   int32_t count, target, top_k, first_candidate;
-  float penalty, log_prob_temperature, temperature, top_p;
+  float penalty, log_prob_temperature, temperature, top_p, log_min_p;
   int32_t edits_after_softmax, want_log_probs, top_p_of_whole_mass;
 };
 

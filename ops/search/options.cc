@@ -8,7 +8,6 @@
 namespace fg {
 namespace {
 
-constexpr int kMaxInt = INT32_MAX;
 constexpr size_t kMaxEndTokens = 256, kMaxBadSequences = 1 << 16;
 
 // Ascending and apart, so that however many were given, a step bans no token twice.
@@ -24,8 +23,8 @@ std::vector<TokenRange> merged(std::vector<TokenRange> ranges) {
 
 void read_constraints(Fields& fields, Options& options) {
   const int last = options.vocabulary - 1;
-  options.max_new_tokens = fields.integer("max_new_tokens", 1, kMaxLength, 0);
-  options.min_new_tokens = fields.integer("min_new_tokens", 0, kMaxLength, 0);
+  options.max_new_tokens = fields.number(option::max_new_tokens, 0);
+  options.min_new_tokens = fields.number(option::min_new_tokens, 0);
   options.clamp_to_positions = fields.flag("clamp_to_positions");
   options.end_tokens = fields.integers("eos_token_id", 0, last);
   if (options.end_tokens.size() > kMaxEndTokens) {
@@ -36,8 +35,8 @@ void read_constraints(Fields& fields, Options& options) {
   options.forced_first = fields.integer("forced_bos_token_id", 0, last, -1);
   options.forced_last = fields.integer("forced_eos_token_id", 0, last, -1);
   options.static_prompt = fields.integers("static_prompt", 0, last);
-  options.repetition_penalty = float(fields.real("repetition_penalty", 1e-6, 1e6, 1));
-  options.no_repeat_ngram_size = fields.integer("no_repeat_ngram_size", 0, kMaxLength, 0);
+  options.repetition_penalty = float(fields.number(option::repetition_penalty, 1));
+  options.no_repeat_ngram_size = fields.number(option::no_repeat_ngram_size, 0);
 
   for (const int32_t token : fields.integers("suppress_tokens", 0, last)) {
     options.suppressed.push_back({token, token + 1});
@@ -74,16 +73,17 @@ void read_constraints(Fields& fields, Options& options) {
 }
 
 void read_sampling(Fields& fields, Options& options) {
-  const double temperature = fields.real("temperature", 0, 1e6, 1);
-  const double top_p = fields.real("top_p", 0, 1, 1);
-  options.top_k = fields.integer("top_k", 0, kMaxInt, 0);
+  const double temperature = fields.number(option::temperature, 1);
+  const double top_p = fields.number(option::top_p, 1);
+  options.top_k = fields.number(option::top_k, 0);
   if (options.top_k >= options.vocabulary) options.top_k = 0;
   if (temperature == 0) options.top_k = 1;
   // The floor keeps 1 / temperature finite; the draw is greedy long before.
   options.temperature = temperature == 0 ? 1 : float(std::max(temperature, 1e-30));
   options.top_p = top_p == 0 ? 1 : float(top_p);
   options.top_p_of_whole_mass = fields.flag("top_p_of_whole_mass");
-  options.num_return_sequences = fields.integer("num_return_sequences", 1, kMaxSequences, 1);
+  options.log_min_p = float(std::log(fields.number(option::min_p, 0)));
+  options.num_return_sequences = fields.number(option::num_return_sequences, 1);
   options.return_scores = fields.flag("return_scores");
   options.log_probs = fields.flag("log_probs");
   if (fields.find("top_log_probs")) {
@@ -94,7 +94,7 @@ void read_sampling(Fields& fields, Options& options) {
   }
   options.score_rule = ScoreRule(fields.choice("score_rule", {"sum", "paddlenlp"}, 0));
   options.min_alternative_probability =
-      float(fields.real("min_alternative_expansion_prob", 0, 1, 0));
+      float(fields.number(option::min_alternative_expansion_prob, 0));
 }
 
 void read_draft(Fields& fields, Options& options) {
@@ -117,11 +117,11 @@ void read_beams(Fields& fields, Options& options) {
   std::vector<const char*> names;
   for (const BeamRule& rule : beam_rules()) names.push_back(rule.name);
   options.rule = &beam_rules()[fields.choice("beam_rule", names, 0)];
-  options.num_beams = fields.integer("num_beams", 1, kMaxBeams, 1);
-  options.num_beam_groups = fields.integer("num_beam_groups", 1, kMaxBeams, 1);
-  options.length_penalty = fields.real("length_penalty", -32, 32, 0);
-  options.patience = fields.real("patience", 1e-6, 64, 1);
-  options.diversity_rate = std::abs(float(fields.real("diversity_rate", -1e6, 1e6, 0)));
+  options.num_beams = fields.number(option::num_beams, 1);
+  options.num_beam_groups = fields.number(option::num_beam_groups, 1);
+  options.length_penalty = fields.number(option::length_penalty, 0);
+  options.patience = fields.number(option::patience, 1);
+  options.diversity_rate = std::abs(float(fields.number(option::diversity_rate, 0)));
   options.early_stopping = read_early_stopping(fields);
   options.consider_end = fields.flag("consider_end", !options.rule->draws);
   options.deterministic = fields.flag("deterministic", !options.rule->draws);

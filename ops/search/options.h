@@ -1,4 +1,4 @@
-// A job's options, checked. docs/architecture.md describes each.
+// A job's options, checked. docs/reference/options.md describes them.
 #pragma once
 
 #include <cmath>
@@ -10,14 +10,15 @@
 #include "backend/query.h"
 #include "common/json.h"
 #include "search/beam_rules.h"
+#include "search/option_ranges.h"
 
 namespace fg {
 
 using Tokens = std::vector<int32_t>;
 
-constexpr int kMaxLength = 1 << 20;
-constexpr int kMaxBeams = 256;
-constexpr int kMaxSequences = 1024;
+constexpr int kMaxLength = option::max_new_tokens.highest;
+constexpr int kMaxBeams = option::num_beams.highest;
+constexpr int kMaxSequences = option::num_return_sequences.highest;
 constexpr int kMaxTopLogProbs = 20;
 
 enum class Task { kGreedy, kSample, kBeam, kAlternatives, kScore, kForward, kEncode };
@@ -54,6 +55,7 @@ struct Options {
   int top_k;    // 0: off
   float top_p;  // 1: off
   bool top_p_of_whole_mass;
+  float log_min_p;  // -inf: off
   int num_return_sequences;
   bool return_scores, log_probs;
   std::optional<int> top_log_probs;

@@ -32,8 +32,8 @@ class Sampler final : public Search {
     for (size_t i = 0; i < sequences_.size(); ++i) {
       const Hypothesis& sequence = sequences_[i];
       Hypothesis& copy = results.hypotheses[i];
-      if (copy.tokens.size() > sequence.tokens.size())
-        continue;  // it was preempted, and is catching up
+      // A sequence that was preempted starts again, and has to catch up first.
+      if (copy.tokens.size() > sequence.tokens.size()) continue;
       catch_up(copy.tokens, sequence.tokens);
       catch_up(copy.log_probs, sequence.log_probs);
       catch_up(copy.top_log_probs, sequence.top_log_probs);
@@ -64,6 +64,7 @@ class Sampler final : public Search {
     query.top_k = options.top_k;
     query.top_p = options.top_p;
     query.top_p_of_whole_mass = options.top_p_of_whole_mass;
+    query.log_min_p = options.log_min_p;
     query.random_key = derive_key(derive_key(constraints_.seed, sequence), generated.size());
   }
 
@@ -95,9 +96,8 @@ class Sampler final : public Search {
       logit = logit < 0 ? logit / answer.penalty : logit * answer.penalty;
     }
     TopLogProbs top{logit - first.logit + first.log_prob, unedited.candidates};
-    for (const Candidate& candidate : top.best) {
-      if (candidate.token == choice.token)
-        top.chosen = candidate.log_prob;  // exact, if it is listed
+    for (const Candidate& candidate : top.best) {  // a listed token gets the exact value
+      if (candidate.token == choice.token) top.chosen = candidate.log_prob;
     }
     top.best.resize(std::min<size_t>(top.best.size(), *options().top_log_probs));
     return top;

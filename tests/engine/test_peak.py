@@ -1,6 +1,5 @@
 """The measurement of the machine gives every figure."""
 
-
 from fast_generation.engine.binding import measure_peak
 
 

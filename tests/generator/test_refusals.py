@@ -145,12 +145,12 @@ def test_a_broken_or_absent_tokenizer_is_named(tmp_path):
 
 
 def test_a_setting_that_the_engine_lacks_is_refused_where_it_matters(gpt, tmp_path):
-    generator = fg.load(with_settings(GPT, tmp_path, {"min_p": 0.1, "typical_p": 1.0}))
+    generator = fg.load(with_settings(GPT, tmp_path, {"typical_p": 0.1, "epsilon_cutoff": 0.0}))
     sampling = {"do_sample": True, "seed": 1, "max_new_tokens": 3}
     assert generator.generate("a", max_new_tokens=3) == gpt.generate("a", max_new_tokens=3)
-    with pytest.raises(ValueError, match=r"checkpoint sets min_p=0\.1"):
+    with pytest.raises(ValueError, match=r"checkpoint sets typical_p=0\.1"):
         generator.generate("a", **sampling)
-    assert generator.generate("a", min_p=None, **sampling) == gpt.generate("a", **sampling)
+    assert generator.generate("a", typical_p=None, **sampling) == gpt.generate("a", **sampling)
 
 
 def test_an_empty_batch_is_an_empty_result(gpt, t5):

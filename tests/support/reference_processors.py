@@ -43,6 +43,7 @@ class Problem:
     top_k: int = 0
     top_p: float = 0.0
     top_p_of_whole_mass: bool = False
+    min_p: float = 0.0
     num_return_sequences: int = 1
     return_scores: bool = False
     score_rule: str = "sum"
@@ -124,6 +125,7 @@ class Problem:
             order = np.argsort(-probabilities, kind="stable")
             mass_before = np.cumsum(probabilities[order]) - probabilities[order]
             probabilities[order[mass_before >= self.top_p]] = 0
+        probabilities[probabilities < self.min_p * probabilities.max()] = 0
         return probabilities / probabilities.sum()
 
     def score_of(self, ids):

@@ -44,10 +44,13 @@ FG_DEVICE int draw(Ranking& ranking, const float* logits, int vocabulary, Entry 
                    const Ask& ask) {
   const float peak = value_of(best), scale = 1 / ask.temperature;
   const auto weight_of = [&](float logit) { return expf((logit - peak) * scale); };
+  const auto final_weight_of = [&](float logit) {
+    return (logit - peak) * scale < ask.log_min_p ? 0.f : weight_of(logit);
+  };
   const double point = uniform(ask.random_key);
   const bool nucleus = ask.top_p < 1;
   if (ask.top_k == 0 && !nucleus) {
-    return ranking.reach(vocabulary, [&](int i) { return weight_of(logits[i]); }, point, 0);
+    return ranking.reach(vocabulary, [&](int i) { return final_weight_of(logits[i]); }, point, 0);
   }
 
   const bool of_whole = nucleus && (ask.top_k == 0 || ask.top_p_of_whole_mass);
@@ -74,7 +77,8 @@ FG_DEVICE int draw(Ranking& ranking, const float* logits, int vocabulary, Entry 
     __syncthreads();
   }
   ranking.sort(kept, [](Entry a, Entry b) { return token_of(a) < token_of(b); });
-  return token_of(ranking.list[ranking.reach(kept, listed, point, 0)]);
+  const auto drawable = [&](int i) { return final_weight_of(value_of(ranking.list[i])); };
+  return token_of(ranking.list[ranking.reach(kept, drawable, point, 0)]);
 }
 
 // Returns the number of candidates, or kNotFinite.

@@ -123,6 +123,7 @@ Query random_query(int vocabulary, int variant) {
     query.top_k = variant % 2 ? std::min(vocabulary, one_of(std::vector{2, 40, 600})) : 0;
     query.top_p = variant / 2 % 2 ? one_of(Floats{0.2f, 0.9f}) : 1;
     query.top_p_of_whole_mass = below(2);
+    query.log_min_p = std::log(one_of(Floats{0, 0, 0.05f, 0.5f, 1}));
   } else if (query.mode == Mode::kBest || query.mode == Mode::kPerturbed) {
     query.count = std::min(vocabulary, one_of(std::vector{1, 2, 10, 700}));
     query.edits_after_softmax = query.want_log_probs && below(2);

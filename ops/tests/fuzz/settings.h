@@ -106,6 +106,7 @@ inline Object random_options(Dice& dice, const Shape& shape, const std::string& 
   options.maybe("temperature", {"0", "0.7", "1e-40", "1e6"}, 3);
   options.maybe("top_k", dice.between(0, 70), 2);
   options.maybe("top_p", {"0", "0.9", "1e-9", "1e-60", "0.999999"}, 2);
+  options.maybe("min_p", {"0", "0.1", "1", "1e-60"}, 2);
   options.maybe_flags({"top_p_of_whole_mass"});
   return options;
 }

@@ -55,6 +55,11 @@ def problem(options, vocabulary=53):
         {"top_p": 1.0, "top_k": 0},
         {"top_k": 8, "top_p": 0.7, "temperature": 1.5},
         {"top_k": 8, "top_p": 0.5, "temperature": 1.5, "top_p_of_whole_mass": True},
+        {"min_p": 0.2},
+        {"min_p": 0.3, "temperature": 2.5},
+        {"min_p": 0.3, "top_k": 8, "temperature": 2.0},
+        {"min_p": 0.1, "top_p": 0.6, "temperature": 2.0},
+        {"min_p": 0.4, "top_p": 0.9, "temperature": 2.0},
         {"top_k": 6, "repetition_penalty": 0.3, "invalid_slices": [[10, 30]]},
         {"temperature": 1.3, "min_new_tokens": 1, "eos_token_id": [2, 5]},
     ],
@@ -67,7 +72,13 @@ def test_first_token(options):
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"top_p": 0.9}, {"top_k": 3000, "temperature": 2.0}, {"top_k": 300, "top_p": 0.8}],
+    [
+        {},
+        {"top_p": 0.9},
+        {"top_k": 3000, "temperature": 2.0},
+        {"top_k": 300, "top_p": 0.8},
+        {"min_p": 0.01},
+    ],
     ids=str,
 )
 def test_a_vocabulary_of_many_chunks(options):
@@ -94,7 +105,9 @@ def test_the_statistical_test_sees_a_slightly_wrong_temperature():
 
 
 @pytest.mark.parametrize(
-    "narrow", [{"top_p": 1e-8}, {"top_k": 1}, {"temperature": 1e-6}, {"temperature": 0}], ids=str
+    "narrow",
+    [{"top_p": 1e-8}, {"top_k": 1}, {"min_p": 1}, {"temperature": 1e-6}, {"temperature": 0}],
+    ids=str,
 )
 def test_the_narrowest_sampling_is_greedy(narrow):
     inputs, limits = random_inputs(8), {"max_new_tokens": 12, "eos_token_id": [2]}

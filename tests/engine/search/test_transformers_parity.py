@@ -1,9 +1,11 @@
 """`load(...).generate` gives transformers' tokens and beam scores on real checkpoints."""
 
+import numpy as np
 import pytest
 
 import fast_generation
 from tests.engine.search.scores import assert_scores_agree
+from tests.engine.search.test_sampling import assert_follows, draw, problem
 from tests.engine.search.texts import BEES, HARBOUR, LONG_TASK, OPENINGS, TASKS
 from tests.support import peers
 
@@ -80,3 +82,30 @@ def test_tokens_and_scores(name):
                 same_lanes = generator.info["isa"] == "avx512"
                 assert_scores_agree(result.hypotheses, peer["scores"], options, same_lanes)
     assert compared > 4 * ties
+
+
+WARPERS = """
+import torch, transformers as t
+response = []
+for case in request["cases"]:
+    scores = torch.tensor([request["logits"]])
+    scores = t.TemperatureLogitsWarper(case["temperature"])(None, scores)
+    scores = t.TopKLogitsWarper(case["top_k"] or scores.shape[1])(None, scores)
+    scores = t.TopPLogitsWarper(case["top_p"])(None, scores)
+    response.append(t.MinPLogitsWarper(case["min_p"])(None, scores).softmax(-1)[0].tolist())
+"""
+
+
+def test_min_p_follows_transformers():
+    cases = [
+        dict(zip(("temperature", "top_k", "top_p", "min_p"), values))
+        for values in [
+            (1.0, 0, 1.0, 0.1),
+            (2.5, 0, 1.0, 0.3),
+            (2.0, 9, 0.8, 0.2),
+            (2.0, 0, 0.6, 0.1),
+        ]
+    ]
+    logits = problem({"max_new_tokens": 1}).allowed_logits([]).tolist()
+    for case, expected in zip(cases, peers.run(WARPERS, {"logits": logits, "cases": cases})):
+        assert_follows(draw(case | {"max_new_tokens": 1})[:, 0], np.array(expected))

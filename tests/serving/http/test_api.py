@@ -284,10 +284,10 @@ def test_every_field_of_the_client_is_known(client, types, own):
         ({}, {"temperature": 0, "max_new_tokens": 20}, {"top_p": 0.9, "seed": 5}, {}),
         ({}, {"temperature": 0, "max_new_tokens": 20}, {"temperature": 1, "seed": 5}, SAMPLING),
         (
-            {"min_p": 0.1},
-            {"min_p": None, "max_new_tokens": 20},
-            {"min_p": None, "seed": 5},
-            SAMPLING | {"min_p": None},
+            {"typical_p": 0.1},
+            {"typical_p": None, "max_new_tokens": 20},
+            {"typical_p": None, "seed": 5},
+            SAMPLING | {"typical_p": None},
         ),
         (
             {},
