@@ -121,14 +121,13 @@ def test_the_translation_transformer():
     assert generator(SOURCE).shape[1:] == [len(harness.ROWS), 2]
 
 
-def test_exports_and_paddle_models(tmp_path, native):
+def test_exports(tmp_path, native):
     from fast_generation.checkpoints import open_checkpoint, read_pdparams
     from fast_generation.exports import is_export, read_export
 
     tiny_paddle.shared("gpt").save_pretrained(str(source := tmp_path / "source"))
     weights = read_pdparams(source / "model_state.pdparams")
     assert open_checkpoint(source).weights.keys() == weights.keys()
-    assert harness.native(fg.load_paddle(source), ROW, 6) == [native]
 
     folder = fg.export_model(source, tmp_path / "export", max_new_tokens=6)
     export = read_export(folder)
@@ -136,6 +135,12 @@ def test_exports_and_paddle_models(tmp_path, native):
     assert export.feed([ROW])["input_ids"].tolist() == [ROW]
     assert fg.load(folder).generate([ROW])[0].ids == native
     assert fg.load_op().is_file()
+
+
+def test_load_paddle(tmp_path):
+    folder = tiny_folder.save(tmp_path / "model")
+    logits = tiny_paddle.logits(fg.load_paddle(folder), ROW)
+    assert fg.load(folder).forward([ROW])[0] == pytest.approx(logits, abs=1e-4)
 
 
 def test_paddlenlps_own_entry_points(patch, native):  # noqa: F811
