@@ -14,7 +14,7 @@ import numpy as np
 
 from fast_generation.checkpoints import Checkpoint, open_checkpoint
 from fast_generation.checkpoints.settings import PADDLENLP_DEFAULTS, TOKEN_IDS
-from fast_generation.checkpoints.weights import Array
+from fast_generation.checkpoints.weights import Array, guarded
 from fast_generation.models import describe
 from fast_generation.models.assembly import check, find_ties, read_stored, refuse_unless_finite
 from fast_generation.models.blueprint import Blueprint
@@ -206,7 +206,8 @@ def load_paddle(source: str | os.PathLike[str]) -> Any:
     class_name, arguments = known[checkpoint.family]
     model_class, blueprint = getattr(nlp, class_name), describe(checkpoint)
     check(blueprint)
-    refuse_unless_finite(blueprint, blueprint.stored)
+    with guarded(checkpoint.weights):
+        refuse_unless_finite(blueprint, blueprint.stored)
     spec, stack = blueprint.spec, blueprint.stack("decoder")
     settings = _generation_settings(checkpoint, spec)
     token_ids = {key: settings.get(key, checkpoint.config.get(key)) for key in TOKEN_IDS}
@@ -219,16 +220,16 @@ def load_paddle(source: str | os.PathLike[str]) -> Any:
     make_runnable(model)
     model.generation_config = GenerationConfig(**(settings | token_ids))
 
-    target = describe(open_checkpoint(model))
-    if differences := _differences(blueprint, target):
-        raise ValueError(
-            f"PaddleNLP's {class_name} cannot compute {source}: {'; '.join(differences[:3])}. "
-            "fast_generation.load can"
-        )
-    parameters = model.state_dict()
-    for name, stored in target.stored.items():
-        values = _values(blueprint, name, stored.shape)
-        values = values.T if stored.transposed else values
-        parameters[stored.key].set_value(np.require(values, np.float32, ["C", "ALIGNED"]))
+    target, parameters = describe(open_checkpoint(model)), model.state_dict()
+    with guarded(checkpoint.weights):
+        if differences := _differences(blueprint, target):
+            raise ValueError(
+                f"PaddleNLP's {class_name} cannot compute {source}: {'; '.join(differences[:3])}. "
+                "fast_generation.load can"
+            )
+        for name, stored in target.stored.items():
+            values = _values(blueprint, name, stored.shape)
+            values = values.T if stored.transposed else values
+            parameters[stored.key].set_value(np.require(values, np.float32, ["C", "ALIGNED"]))
     model.eval()
     return model

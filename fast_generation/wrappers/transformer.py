@@ -13,6 +13,7 @@ import paddle
 from paddlenlp.transformers import TransformerModel
 
 from fast_generation.checkpoints import open_checkpoint, read_pdparams
+from fast_generation.checkpoints.weights import guarded
 from fast_generation.models import pack
 from fast_generation.options.layers import Layer, Settings
 from fast_generation.options.search import STRATEGIES
@@ -38,11 +39,16 @@ def load_checkpoint(
 ) -> None:
     """Loads `state`, else the file at `path`. `argument` is what the user calls the path."""
     if state is not None:
-        argument = "state_dict"
+        _load_learned_weights(model, state, "state_dict")
     elif path is None:
         raise ValueError(f"{argument} and state_dict are both None; pass one of them")
     else:
-        state = {name: tensor.read() for name, tensor in read_pdparams(path).items()}
+        weights = read_pdparams(path)
+        with guarded(weights):  # the arrays are views of the file until they are copied
+            _load_learned_weights(model, {name: t.read() for name, t in weights.items()}, argument)
+
+
+def _load_learned_weights(model: TransformerModel, state: Mapping[str, Any], argument: str) -> None:
     if isinstance(state, Mapping):
         # The sinusoids are not learned, so a checkpoint with another `max_length` serves too.
         state = dict(state)
