@@ -11,6 +11,7 @@ import numpy as np
 from fast_generation.checkpoints.checkpoint import Checkpoint
 from fast_generation.checkpoints.settings import paddlenlp_settings
 from fast_generation.checkpoints.weights import Tensor
+from fast_generation.errors import InvalidTypeError
 
 
 def _tensor(name: str, value: Any) -> Tensor:
@@ -80,9 +81,10 @@ def open_model(model: Any) -> Checkpoint:
         config = _transformer_config(model)
         return open_state_dict("transformer", config, model.state_dict(), token_ids)
     if not _is_a(model, "PretrainedModel"):
-        raise TypeError(
+        raise InvalidTypeError(
             f"source is of type {type(model).__name__}; it must be a Hugging Face Hub name, "
-            "a folder or a PaddleNLP model"
+            "a folder or a PaddleNLP model",
+            option="source",
         )
     config = model.config.to_dict()
     if sys.modules["paddlenlp"].__version__.startswith("2."):

@@ -14,6 +14,8 @@ from fast_generation.common import kinds, limits
 from fast_generation.common.forking import no_fork
 from fast_generation.engine import Input
 from fast_generation.errors import (
+    InputName,
+    InvalidArgumentError,
     InvalidTypeError,
     InvalidValueError,
     OptionName,
@@ -66,6 +68,17 @@ def one_for_each(name: str, values: Sequence[Any], count: int) -> Sequence[Any]:
         message = f" has {len(values)} entries for {count} inputs; pass one for each"
         raise InvalidValueError(OptionName(name), message)
     return values
+
+
+def _checked_input(name: Subject, item: Any, title: Any) -> Any:
+    if kinds.is_conversation(item):
+        _check_messages(item)
+    else:
+        item = kinds.PROMPT.check(name, item)
+    if title is not None and not (isinstance(title, str) and isinstance(item, str)):
+        message = f" is {kinds.show(title)}; it and "
+        raise InvalidTypeError(OptionName("title"), message, name, " must both be text")
+    return item
 
 
 def _check_messages(messages: Sequence[Any]) -> None:
@@ -191,17 +204,17 @@ class PromptEncoder:
     ) -> Input:
         """One input as the engine takes it. Beyond `limit` tokens, a prompt that is `continued`
         loses its start, a dialogue its oldest turns, and any other input its end."""
-        if kinds.is_conversation(item):
-            _check_messages(item)
-        else:
-            item = kinds.PROMPT.check(name, item)
-        if title is not None and not (isinstance(title, str) and isinstance(item, str)):
-            message = f" is {kinds.show(title)}; it and "
-            raise InvalidTypeError(OptionName("title"), message, name, " must both be text")
-        if self.spec.kind == "prefix_lm":
-            row = self._prefix_lm_row(name, item, limit, title, position_style)
-        else:
-            row = self._plain_row(name, item, limit, continued and not self.spec.encoder, framed)
+        keep_end = continued and not self.spec.encoder
+        try:
+            item = _checked_input(name, item, title)
+            if self.spec.kind == "prefix_lm":
+                row = self._prefix_lm_row(name, item, limit, title, position_style)
+            else:
+                row = self._plain_row(name, item, limit, keep_end, framed)
+        except InvalidArgumentError as error:
+            if isinstance(name, InputName):  # the refusal of a message does not name its input
+                error.index = name.index
+            raise
         _refuse_excess(name, len(row.tokens), self._positions, "shorten it, or pass truncate=True")
         return row
 

@@ -13,6 +13,7 @@ from typing import Any
 from fast_generation import text
 from fast_generation.checkpoints import Checkpoint
 from fast_generation.checkpoints.hub import tokenizer_folder
+from fast_generation.errors import blamed_on
 from fast_generation.runtime.prompt_encoder import PromptEncoder
 from fast_generation.spec import Spec
 from fast_generation.text.words import WordTokenizer
@@ -48,6 +49,7 @@ class ModelFacts:
         return PromptEncoder(spec, tokenizer, dialogue=self.family == "unified_transformer")
 
 
+@blamed_on(option="tokenizer", code="invalid_source")
 def open_tokenizer(source: Any, facts: ModelFacts) -> text.Tokenizer | None:
     """`source` is a folder, a hub name, a PaddleNLP tokenizer or the Transformer's vocabulary."""
     if not isinstance(source, str | os.PathLike):
@@ -79,6 +81,7 @@ def checkpoint_tokenizer(source: Any, checkpoint: Checkpoint) -> text.Tokenizer 
     return text.read_tokenizer(own, checkpoint.library, checkpoint.family) if own else None
 
 
+@blamed_on(option="tokenizer", code="invalid_source")
 def save_tokenizer(tokenizer: text.Tokenizer, source: Any, facts: ModelFacts, folder: Path) -> None:
     """Writes what `open_tokenizer` made of `source` into an empty folder."""
     if isinstance(tokenizer, WordTokenizer):

@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from fast_generation.errors import InvalidTypeError
 from fast_generation.text.base import Tokenizer
 from fast_generation.text.files import TokenizerFiles
 from fast_generation.text.kinds import kind_of, kind_of_name
@@ -68,9 +69,10 @@ def _present(folder: Path) -> str:
 def adopt_tokenizer(own: Any, family: str) -> Tokenizer | None:
     """Wraps a live PaddleNLP tokenizer in our own interface."""
     if not hasattr(own, "build_inputs_with_special_tokens"):
-        raise TypeError(
+        raise InvalidTypeError(
             f"tokenizer is of type {type(own).__name__}; "
-            "it must be a folder, a hub name or a PaddleNLP tokenizer"
+            "it must be a folder, a hub name or a PaddleNLP tokenizer",
+            option="tokenizer",
         )
     if kind_of_name(type(own).__name__) in _CHINESE:
         with tempfile.TemporaryDirectory() as folder:

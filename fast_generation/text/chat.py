@@ -96,4 +96,5 @@ def render(tokenizer: Tokenizer, messages: Messages) -> str:
             template.render(messages=messages, add_generation_prompt=True, **tokenizer.special)
         )
     except Exception as error:  # a template is a program, and can raise anything
-        raise ValueError(f"the model's chat template failed on messages: {error}") from None
+        message = f"the model's chat template failed on messages: {error}"
+        raise InvalidValueError(message, option="messages") from None

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fast_generation.common import kinds
+from fast_generation.errors import InvalidTypeError
 from fast_generation.text.base import Tokenizer
 from fast_generation.text.files import TokenizerFiles
 
@@ -60,8 +61,9 @@ def _tokens_and_unknown(vocabulary: Any) -> tuple[list[str], str]:
     elif isinstance(tokens, Mapping) and set(tokens.values()) == set(range(len(tokens))):
         tokens = sorted(tokens, key=tokens.__getitem__)
     if not (isinstance(tokens, list) and tokens and all(isinstance(t, str) for t in tokens)):
-        raise TypeError(
+        raise InvalidTypeError(
             f"tokenizer is {kinds.show(vocabulary)}; a vocabulary must be a file with a token a "
-            "line, a list of tokens, a paddlenlp.data.Vocab, or a dict of tokens to ids from 0 on"
+            "line, a list of tokens, a paddlenlp.data.Vocab, or a dict of tokens to ids from 0 on",
+            option="tokenizer",
         )
     return tokens, unknown

@@ -14,6 +14,7 @@ from paddlenlp.transformers import PretrainedModel
 from fast_generation.checkpoints import open_checkpoint
 from fast_generation.common import kinds
 from fast_generation.engine.binding import thread_count
+from fast_generation.errors import InvalidTypeError, InvalidValueError, blamed_on
 from fast_generation.models import pack
 from fast_generation.spec import PackedModel
 from fast_generation.wrappers.accelerate_call import NativeCall
@@ -88,10 +89,13 @@ def generate(
     """Stands in for `native`, PaddleNLP's `generate`, which it calls unless `use_fast` is on."""
     for name, value in zip(_POSITIONAL, args, strict=False):
         if name in kwargs:
-            raise TypeError(f"generate() got multiple values for argument {name!r}")
+            message = f"generate() got multiple values for argument {name!r}"
+            raise InvalidTypeError(message, option=name, code="conflicting_options")
         kwargs[name] = value
     if extra := args[len(_POSITIONAL) :]:
-        raise TypeError(f"generate() takes {kinds.show(extra[0])} only as a keyword argument")
+        raise InvalidTypeError(
+            f"generate() takes {kinds.show(extra[0])} only as a keyword argument"
+        )
     use_fast = wants_fast(kwargs)
     kwargs = {name: value for name, value in kwargs.items() if name not in _SWITCHES}
     if (forced := override.get()) is not None:
@@ -119,13 +123,16 @@ def wants_fast(kwargs: dict[str, Any]) -> bool | None:
         if kwargs.get(name) is not None
     }
     if len(set(said.values())) > 1:
-        raise ValueError(
+        raise InvalidValueError(
             f"use_fast={said['use_fast']} contradicts use_faster={said['use_faster']}; "
-            "they are the same switch, so pass one of them"
+            "they are the same switch, so pass one of them",
+            option="use_faster",
+            code="conflicting_options",
         )
     return next(iter(said.values()), None)
 
 
+@blamed_on(option="model", code="invalid_source")
 def _pack(model: PretrainedModel, precision: str) -> PackedModel:
     return pack(open_checkpoint(model), precision)
 
@@ -133,11 +140,15 @@ def _pack(model: PretrainedModel, precision: str) -> PackedModel:
 def _check(model: PretrainedModel, methods: tuple[str, ...]) -> None:
     headless = GenerationMixin.prepare_inputs_for_generation
     if getattr(type(model), "prepare_inputs_for_generation", headless) is headless:
-        raise TypeError(
+        raise InvalidTypeError(
             f"model is a {type(model).__name__}; it must be a PaddleNLP model with a "
-            "language-model head, such as GPTForCausalLM or what load_paddle returns"
+            "language-model head, such as GPTForCausalLM or what load_paddle returns",
+            option="model",
         )
     if cause := own_code(model, methods):
-        raise ValueError(
-            f"{cause}, and the engine cannot run Python; generate with use_fast=False, or remove it"
+        raise InvalidValueError(
+            f"{cause}, and the engine cannot run Python; "
+            "generate with use_fast=False, or remove it",
+            option="model",
+            code="invalid_source",
         )

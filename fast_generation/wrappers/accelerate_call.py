@@ -13,7 +13,12 @@ from paddlenlp.generation.configuration_utils import DEFAULT_MAX_NEW_TOKENS
 from paddlenlp.transformers import PretrainedModel
 
 from fast_generation.common import kinds
-from fast_generation.errors import InvalidValueError, OptionName, restated
+from fast_generation.errors import (
+    InvalidTypeError,
+    InvalidValueError,
+    OptionName,
+    restated,
+)
 from fast_generation.options.definition import OPTIONS
 from fast_generation.options.layers import Layer, Settings
 from fast_generation.wrappers.base import ignore_library
@@ -66,9 +71,8 @@ class NativeCall:
         self._config = _generation_config(model, self._keywords.pop("generation_config", None))
         for name, reason in _REFUSED.items():
             if _asks_for_something(value := self._take(name)):
-                raise ValueError(
-                    f"{name}={kinds.show(value)} needs use_fast=False, because {reason}"
-                )
+                message = f"{name}={kinds.show(value)} needs use_fast=False, because {reason}"
+                raise InvalidValueError(message, option=name, code="not_applicable")
         for name in _WITHOUT_EFFECT:
             self._take(name)
         ignore_library("decoding_lib", self._take("decoding_lib"))
@@ -130,9 +134,11 @@ class NativeCall:
             # Tokenizers add these for every model, and native `generate` lets them pass.
             types = keywords.pop("token_type_ids", None)
             if types is not None and family in _TYPES_AS_WORDS:
-                raise ValueError(
+                raise InvalidValueError(
                     f"token_type_ids needs use_fast=False, because {type(self._model).__name__} "
-                    "would add them to the input as words; if that is not meant, leave them out"
+                    "would add them to the input as words; if that is not meant, leave them out",
+                    option="token_type_ids",
+                    code="not_applicable",
                 )
             if family not in _READS_POSITION_IDS:
                 keywords.pop("position_ids", None)
@@ -152,9 +158,11 @@ class NativeCall:
 
         strategy, sample = options["decode_strategy"], self._keywords.pop("do_sample", None)
         if sample is not None and sample != (strategy == "sampling"):
-            raise ValueError(
+            raise InvalidValueError(
                 f"do_sample={kinds.show(sample)} would be ignored: PaddleNLP goes by "
-                f"decode_strategy, which is {strategy!r}; pass decode_strategy instead"
+                f"decode_strategy, which is {strategy!r}; pass decode_strategy instead",
+                option="do_sample",
+                code="conflicting_options",
             )
         if kind != "encoder_decoder":
             del options["decoder_start_token_id"]
@@ -183,7 +191,8 @@ class NativeCall:
 
 def _generation_config(model: PretrainedModel, given: object) -> GenerationConfig:
     if given is not None and not isinstance(given, GenerationConfig):
-        raise TypeError(f"generation_config is {kinds.show(given)}; it must be a GenerationConfig")
+        message = f" is {kinds.show(given)}; it must be a GenerationConfig"
+        raise InvalidTypeError(OptionName("generation_config"), message)
     if given is not None:
         return given
     own = model.generation_config

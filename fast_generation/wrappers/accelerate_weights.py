@@ -9,6 +9,7 @@ from typing import Any
 import paddle
 
 from fast_generation.engine.binding import checksum
+from fast_generation.errors import InvalidValueError
 from fast_generation.spec import PackedModel
 from fast_generation.wrappers.paddle_op import FusedModel, gpu_of
 
@@ -50,9 +51,11 @@ def _fingerprint(layer: Layer) -> object:
     distinct: dict[tuple[int, int], tuple[int, paddle.Tensor]] = {}  # tied weights are read once
     for name, tensor in layer.state_dict().items():
         if not tensor._is_initialized():
-            raise ValueError(
+            raise InvalidValueError(
                 f"the weight {name} holds no data (take_weights=True frees it); "
-                "build or load the model again"
+                "build or load the model again",
+                option="model",
+                code="invalid_source",
             )
         host = tensor.cpu().contiguous()  # `distinct` keeps it alive, if it is a copy
         span = host.data_ptr(), host._numel() * host.element_size()

@@ -15,6 +15,7 @@ from fast_generation.common import kinds
 from fast_generation.engine.binding import check_draft, thread_count
 from fast_generation.engine.devices import choose_device
 from fast_generation.engine.packing import check_precision
+from fast_generation.errors import InvalidTypeError, InvalidValueError, OptionName, blamed_on
 from fast_generation.models import pack
 from fast_generation.options.layers import Layer, Settings
 from fast_generation.spec import PackedModel
@@ -41,8 +42,9 @@ def ignore_library(name: str, path: object) -> None:
 def choose_precision(precision: str | None, use_fp16: bool, model: paddle.nn.Layer) -> str:
     if kinds.SWITCH.check("use_fp16_decoding", use_fp16):
         if precision not in (None, "float16"):
-            raise ValueError(
-                f"use_fp16_decoding=True contradicts precision={precision!r}; pass one of them"
+            message = f"=True contradicts precision={precision!r}; pass one of them"
+            raise InvalidValueError(
+                OptionName("use_fp16_decoding"), message, code="conflicting_options"
             )
         return "float16"
     if precision is not None:
@@ -90,9 +92,10 @@ class Wrapper(paddle.nn.Layer):
     ) -> None:
         super().__init__()
         if not isinstance(model, self._model_class):
-            raise TypeError(
+            raise InvalidTypeError(
                 f"model is a {type(model).__name__}; {type(self).__name__} needs a "
-                f"paddlenlp.transformers.{self._model_class.__name__}"
+                f"paddlenlp.transformers.{self._model_class.__name__}",
+                option="model",
             )
         ignore_library("decoding_lib", decoding_lib)
         thread_count(threads)  # before `take_weights` frees anything
@@ -112,19 +115,21 @@ class Wrapper(paddle.nn.Layer):
     def refresh(self) -> None:
         """Takes a new snapshot, after the model's weights, config or device have changed."""
         if self._took_weights:
-            raise ValueError(
-                "refresh() needs the model's weights, and take_weights=True freed them"
-            )
+            message = "refresh() needs the model's weights, and take_weights=True freed them"
+            raise InvalidValueError(message, option="take_weights", code="conflicting_options")
         self._fused.replace(self._pack(self._source()), gpu_of(self._model))
 
     def _source(self) -> paddle.nn.Layer:
         if not paddle.in_dynamic_mode():
-            raise ValueError(
+            raise InvalidValueError(
                 f"{type(self).__name__} reads the model's weights, which do not exist under "
-                "paddle.enable_static(); build it in dynamic mode and use paddle.jit.to_static"
+                "paddle.enable_static(); build it in dynamic mode and use paddle.jit.to_static",
+                option="model",
+                code="invalid_source",
             )
         return self._model
 
+    @blamed_on(option="model", code="invalid_source")
     def _pack(self, model: paddle.nn.Layer, take_weights: bool = False) -> PackedModel:
         checkpoint = open_checkpoint(model)
         packed = pack(checkpoint, self._precision, take_weights)

@@ -12,6 +12,7 @@ from paddle.nn import LayerNorm, Linear, TransformerEncoder, TransformerEncoderL
 
 from fast_generation.common import kinds
 from fast_generation.engine.packing import Array, Packer
+from fast_generation.errors import InvalidTypeError, InvalidValueError
 from fast_generation.models.blueprint import make_stack
 from fast_generation.spec import PackedModel, Spec, Stack
 from fast_generation.wrappers.accelerate_weights import Layer, LiveWeights, own_code
@@ -75,9 +76,11 @@ def forward(
     wanted = {"cache": cache is not None or getattr(self, "_use_cache", False), **reports}
     for name, asked in wanted.items():
         if asked:
-            raise ValueError(
+            raise InvalidValueError(
                 f"{name} is set, but the fast encoder gives only the last hidden states; "
-                "call disable_fast_encoder first"
+                "call disable_fast_encoder first",
+                option=name,
+                code="not_applicable",
             )
     weights = vars(self)[_WEIGHTS]
     with paddle.base.dygraph.guard():  # a trace has no values to read
@@ -100,9 +103,10 @@ def _padding_mask(mask: Tensor, src: Tensor) -> Tensor:
     """Paddle broadcasts a mask to [B, heads, L, L], and adds one of floats to the scores."""
     if paddle.is_floating_point(mask):
         if paddle.in_dynamic_mode() and ((mask != 0) & (mask > _HIDDEN_BELOW)).any():
-            raise ValueError(
+            raise InvalidValueError(
                 "src_mask holds floats that bias attention; for the fast encoder they must be 0 "
-                f"(attend) or at most {_HIDDEN_BELOW:g} (padding), or the mask must be of booleans"
+                f"(attend) or at most {_HIDDEN_BELOW:g} (padding), or the mask must be of booleans",
+                option="src_mask",
             )
         mask = mask == 0
     mask = mask.astype("int32")
@@ -113,7 +117,8 @@ def _padding_mask(mask: Tensor, src: Tensor) -> Tensor:
 
 def _encoders(root: Layer) -> dict[str, Layer]:
     if not isinstance(root, paddle.nn.Layer):
-        raise TypeError(f"the model is a {type(root).__name__}; it must be a paddle.nn.Layer")
+        message = f"the model is a {type(root).__name__}; it must be a paddle.nn.Layer"
+        raise InvalidTypeError(message, option="self")
     parts = root.named_sublayers(include_self=True)
     kind = (TransformerEncoder, TransformerEncoderLayer)
     return {path: part for path, part in parts if isinstance(part, kind)}
@@ -186,7 +191,8 @@ def _weight_and_bias(*parts: Layer) -> list[Array]:
 
 def _pack(encoder: Layer, precision: str) -> PackedModel:
     if cause := _obstacle(encoder):
-        raise ValueError(f"the encoder has changed, and {cause}; call disable_fast_encoder")
+        message = f"the encoder has changed, and {cause}; call disable_fast_encoder"
+        raise InvalidValueError(message, code="invalid_source")
     packer, layers = Packer(precision), _layers(encoder)
     for index, layer in enumerate(layers):
         linears, norms = _parts(layer)

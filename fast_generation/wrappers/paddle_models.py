@@ -15,6 +15,7 @@ import numpy as np
 from fast_generation.checkpoints import Checkpoint, open_checkpoint
 from fast_generation.checkpoints.settings import PADDLENLP_DEFAULTS, TOKEN_IDS
 from fast_generation.checkpoints.weights import Array, guarded
+from fast_generation.errors import blamed_on
 from fast_generation.models import describe
 from fast_generation.models.assembly import check, find_ties, read_stored, refuse_unless_finite
 from fast_generation.models.blueprint import Blueprint
@@ -179,6 +180,7 @@ def _differences(source: Blueprint, target: Blueprint) -> list[str]:
     return found
 
 
+@blamed_on(option="source", code="invalid_source")
 def load_paddle(source: str | os.PathLike[str]) -> Any:
     """A Hugging Face checkpoint (hub name or folder) as a float32 PaddleNLP model in eval mode.
 

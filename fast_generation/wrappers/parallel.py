@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fast_generation.common import kinds
+from fast_generation.errors import InvalidValueError, OptionName
 
 _WORLD_SIZE_VARIABLES = ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE", "PMI_SIZE")
 
@@ -57,10 +58,12 @@ def enable_ft_para(
     sizes = {"tensor_para_size": tensor_para_size, "layer_para_size": layer_para_size}
     for name, size in sizes.items():
         if size is not None and kinds.INTEGER.check(name, size) != 1:
-            raise ValueError(
+            raise InvalidValueError(
                 f"{name} is {size}; it must be 1, because a model runs in one process "
-                "(`threads` sets how many CPUs it uses)"
+                "(`threads` sets how many CPUs it uses)",
+                option=name,
             )
     if kinds.INTEGER.check("layer_para_batch_size", layer_para_batch_size) < 1:
-        raise ValueError(f"layer_para_batch_size is {layer_para_batch_size}; it must be at least 1")
+        message = f" is {layer_para_batch_size}; it must be at least 1"
+        raise InvalidValueError(OptionName("layer_para_batch_size"), message)
     _conf.layer_para_batch_size = layer_para_batch_size

@@ -20,6 +20,7 @@ from paddlenlp.taskflow.text_summarization import TextSummarizationTask
 import fast_generation
 from fast_generation.engine.binding import check_draft
 from fast_generation.engine.packing import check_precision
+from fast_generation.errors import InvalidValueError
 from fast_generation.wrappers.accelerate import PatchSettings, generate, override, wants_fast
 
 _OPS = "paddlenlp.ops"
@@ -80,7 +81,8 @@ def _load_extension(native: Callable[..., Any] | None, name: str, *args: Any, **
     if name in _EXTENSIONS:
         return fast_generation.load_op()
     if native is None:
-        raise ValueError(f"name is {name!r}; it must be one of {list(_EXTENSIONS)}")
+        message = f"name is {name!r}; it must be one of {list(_EXTENSIONS)}"
+        raise InvalidValueError(message, option="name")
     return native(name, *args, **kwargs)
 
 

@@ -7,19 +7,25 @@ from typing import Any
 
 import paddle
 
+from fast_generation.errors import InvalidTypeError, InvalidValueError, OptionName
+
 
 def load_state(model: paddle.nn.Layer, state: Mapping[str, Any], argument: str) -> None:
     if not isinstance(state, Mapping):
-        raise TypeError(f"{argument} is a {type(state).__name__}; it must be a state dict")
+        message = f" is a {type(state).__name__}; it must be a state dict"
+        raise InvalidTypeError(OptionName(argument), message)
     own = model.state_dict()
     present = {id(parameter) for name, parameter in own.items() if name in state}
     for name, parameter in own.items():
         if id(parameter) not in present:  # tied weights need only one of their names
-            raise ValueError(f"{argument} lacks {name}; it must hold every weight of the model")
+            message = f" lacks {name}; it must hold every weight of the model"
+            raise InvalidValueError(OptionName(argument), message, code="invalid_source")
         if name in state and list(state[name].shape) != list(parameter.shape):
-            raise ValueError(
+            raise InvalidValueError(
                 f"{name} in {argument} has shape {list(state[name].shape)}; "
-                f"the model needs {list(parameter.shape)}"
+                f"the model needs {list(parameter.shape)}",
+                option=argument,
+                code="invalid_source",
             )
     for name, parameter in own.items():
         if name in state:

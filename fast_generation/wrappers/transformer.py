@@ -14,6 +14,7 @@ from paddlenlp.transformers import TransformerModel
 
 from fast_generation.checkpoints import open_checkpoint, read_pdparams
 from fast_generation.checkpoints.weights import guarded
+from fast_generation.errors import InvalidTypeError, InvalidValueError, OptionName, blamed_on
 from fast_generation.models import pack
 from fast_generation.options.layers import Layer, Settings
 from fast_generation.options.search import STRATEGIES
@@ -41,9 +42,11 @@ def load_checkpoint(
     if state is not None:
         _load_learned_weights(model, state, "state_dict")
     elif path is None:
-        raise ValueError(f"{argument} and state_dict are both None; pass one of them")
+        message = " and state_dict are both None; pass one of them"
+        raise InvalidValueError(OptionName(argument), message)
     else:
-        weights = read_pdparams(path)
+        with blamed_on(option=argument, code="invalid_source"):
+            weights = read_pdparams(path)
         with guarded(weights):  # the arrays are views of the file until they are copied
             _load_learned_weights(model, {name: t.read() for name, t in weights.items()}, argument)
 
@@ -96,16 +99,16 @@ class FasterTransformer(TransformerModel):
         draft: str | None = "auto",
     ) -> None:
         if decoding_strategy not in STRATEGIES:
-            raise ValueError(
-                f"decoding_strategy is {decoding_strategy!r}; it must be one of {list(STRATEGIES)}"
-            )
+            message = f" is {decoding_strategy!r}; it must be one of {list(STRATEGIES)}"
+            raise InvalidValueError(OptionName("decoding_strategy"), message)
         if (
             enable_fast_encoder
             and use_fp16_encoder
             and not (use_fp16_decoding or precision == "float16")
         ):
-            raise ValueError(
-                "use_fp16_encoder=True needs use_fp16_decoding=True: a model has one precision"
+            message = "=True needs use_fp16_decoding=True: a model has one precision"
+            raise InvalidValueError(
+                OptionName("use_fp16_encoder"), message, code="conflicting_options"
             )
         ignore_library("decoding_lib", decoding_lib)
         architecture = (
@@ -185,6 +188,7 @@ class FasterTransformer(TransformerModel):
     def _owner(self) -> TransformerModel:
         return self if self._twin is None else self._twin
 
+    @blamed_on(code="invalid_source")
     def _pack(self) -> PackedModel:
         checkpoint = open_checkpoint(self._owner())
         config = checkpoint.config | {"weight_sharing": self.weight_sharing}
@@ -197,7 +201,8 @@ class FasterTransformer(TransformerModel):
         if trg_word is not None:
             inputs = inputs | {"prefix": trg_word}
         if twice := sorted(inputs.keys() & keywords.keys()):
-            raise TypeError(f"{twice[0]} repeats another argument of this call; leave it out")
+            message = " repeats another argument of this call; leave it out"
+            raise InvalidTypeError(OptionName(twice[0]), message, code="conflicting_options")
         defaults = {
             "decode_strategy": self.decoding_strategy,
             "beam_rule": "v1",

@@ -9,6 +9,7 @@ from typing import Any
 import paddle
 
 from fast_generation.common import kinds
+from fast_generation.errors import InvalidTypeError, InvalidValueError, OptionName
 from fast_generation.wrappers.call import SignatureDefault
 from fast_generation.wrappers.native_transformer import native_transformer
 from fast_generation.wrappers.paddle_op import Tensor
@@ -60,13 +61,16 @@ class TransformerGenerator(paddle.nn.Layer):
     ) -> None:
         super().__init__()
         for name in kwargs.keys() - _SETTINGS.keys():
-            raise TypeError(
+            raise InvalidTypeError(
                 f"{name}={kinds.show(kwargs[name])} is not a setting of TransformerGenerator; "
-                f"known: {', '.join(_SETTINGS)}"
+                f"known: {', '.join(_SETTINGS)}",
+                option=name,
+                code="unknown_option",
             )
         settings = _SETTINGS | kwargs
         if (version := settings["beam_search_version"]) not in ("v1", "v2"):
-            raise ValueError(f"beam_search_version is {version!r}; it must be 'v1' or 'v2'")
+            message = f" is {version!r}; it must be 'v1' or 'v2'"
+            raise InvalidValueError(OptionName("beam_search_version"), message)
         self.d_model, self.max_length = d_model, max_length
         self.output_time_major = settings["output_time_major"]
         architecture = (
@@ -86,9 +90,11 @@ class TransformerGenerator(paddle.nn.Layer):
         unused = _FUSED_ONLY | ({"rel_len": False} if version == "v1" else {})
         for name, off in unused.items():
             if settings[name] != off:
-                raise ValueError(
+                raise InvalidValueError(
                     f"{name}={settings[name]!r} cannot be honoured by PaddleNLP's own {version} "
-                    "search; it needs use_ft=True, activation='relu' and normalize_before=True"
+                    "search; it needs use_ft=True, activation='relu' and normalize_before=True",
+                    option=name,
+                    code="not_applicable",
                 )
         self.transformer = native_transformer(
             *architecture,

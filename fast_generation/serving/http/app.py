@@ -16,6 +16,7 @@ from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
 from fast_generation.common import kinds
+from fast_generation.errors import InvalidValueError
 from fast_generation.generator import Generator
 from fast_generation.serving import limits
 from fast_generation.serving.http.completions import Endpoint, Service
@@ -32,7 +33,8 @@ def check_settings(name: str, api_key: str | None, max_queue: int, max_body_byte
     kinds.COUNT.check("max_queue", max_queue)
     kinds.COUNT.check("max_body_bytes", max_body_bytes)
     if api_key is not None and not (isinstance(api_key, str) and api_key.strip() == api_key != ""):
-        raise ValueError("api_key must be text that is not empty and has no space at either end")
+        message = "api_key must be text that is not empty and has no space at either end"
+        raise InvalidValueError(message, option="api_key")
 
 
 def create_app(

@@ -10,7 +10,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from fast_generation.common import kinds
-from fast_generation.errors import InvalidArgumentError
+from fast_generation.errors import (
+    InvalidArgumentError,
+    InvalidValueError,
+)
 from fast_generation.generator import Generator, Resolved, Submission
 from fast_generation.options.definition import OPTIONS
 from fast_generation.options.layers import Layer, Settings, given_settings
@@ -54,9 +57,11 @@ class ServedModel:
     def __init__(self, generator: Generator, name: str, options: Mapping[str, Any]) -> None:
         """Refuses `options` that no request could run with."""
         if generator.tokenizer is None:
-            raise ValueError(
+            raise InvalidValueError(
                 f"{name} has no tokenizer, and a server answers in text; "
-                "pass one with --tokenizer, or to load"
+                "pass one with --tokenizer, or to load",
+                option="generator",
+                code="no_tokenizer",
             )
         self.name, self.token_bytes = name, TokenBytes(generator.tokenizer)
         self._created = int(time.time())

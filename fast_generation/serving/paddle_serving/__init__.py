@@ -10,6 +10,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from fast_generation.errors import InvalidValueError
 from fast_generation.serving.paddle_serving import compatibility
 
 compatibility.prepare()
@@ -60,6 +61,6 @@ def serve(
     try:
         service.prepare_pipeline_config(yml_dict=settings)
     except SystemExit as refusal:  # how Paddle Serving reports a bad setting or a port in use
-        raise ValueError(f"Paddle Serving cannot start: {refusal}") from None
+        raise InvalidValueError(f"Paddle Serving cannot start: {refusal}") from None
     service.run_service()
     return 0

@@ -12,6 +12,8 @@ from typing import Any
 import yaml
 from paddle_serving_server.pipeline.pipeline_server import ServerYamlConfChecker
 
+from fast_generation.errors import InvalidValueError, blamed_on
+
 _NAME, _HTTP_PORT, _RPC_PORT = "generation", 18080, 18090
 _WORKERS = 64
 _PRECISIONS = {"fp16": "float16", "bf16": "bfloat16"}
@@ -19,6 +21,7 @@ _CPU_TYPES, _GPU_TYPES, _BY_DEVICES = (0, 3), (1, 2), -1
 _HEEDED = ("model_config", "client_type", "device_type", "devices", "precision")
 
 
+@blamed_on(option="config")
 def read_config(
     path: str | os.PathLike[str] | None, port: int | None, rpc_port: int | None
 ) -> dict[str, Any]:
@@ -34,7 +37,8 @@ def read_config(
             elif value is not None:
                 settings[key] = value
     if settings.get("http_port") == settings.get("rpc_port"):
-        raise ValueError(f"the HTTP and the gRPC port are both {settings['rpc_port']}; change one")
+        message = f"the HTTP and the gRPC port are both {settings['rpc_port']}; change one"
+        raise InvalidValueError(message, option="rpc_port", code="conflicting_options")
 
     # With a thread for each request, each joins the engine's batch as soon as it arrives.
     threads = _section(settings, "dag", path).get("is_thread_op") is not False
@@ -83,11 +87,11 @@ def _device(kind: int, devices: str) -> str:
     if kind == _BY_DEVICES and not devices:
         return "auto"
     if kind not in (_BY_DEVICES, *_GPU_TYPES):
-        raise ValueError(f"device_type is {kind}; it must be 0 (CPU) or 1 (GPU)")
+        message = f"device_type is {kind}; it must be 0 (CPU) or 1 (GPU)"
+        raise InvalidValueError(message, option="device_type")
     if "," in devices:
-        raise ValueError(
-            f"devices is {devices!r}; an engine has one GPU, so start a server on each"
-        )
+        message = f"devices is {devices!r}; an engine has one GPU, so start a server on each"
+        raise InvalidValueError(message, option="devices")
     return f"cuda:{devices.strip() or 0}"
 
 

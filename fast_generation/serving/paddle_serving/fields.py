@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fast_generation.common import kinds
+from fast_generation.errors import InvalidValueError
 from fast_generation.options import tokens
 from fast_generation.results import Result, to_json
 
@@ -20,18 +21,22 @@ def read_fields(fields: Mapping[str, Any]) -> dict[str, Any]:
     """The keywords of `Generator.generate`, `inputs` among them."""
     for key in fields:
         if key not in (*_KEYS, _PROFILE):
-            raise ValueError(
+            raise InvalidValueError(
                 f"the request has the key {kinds.show(key)}; it may have text or inputs, "
-                'and options, which is JSON such as {"num_beams": 4}'
+                'and options, which is JSON such as {"num_beams": 4}',
+                option=key,
+                code="unknown_option",
             )
     if ("text" in fields) == ("inputs" in fields):
-        raise ValueError("a request must have either text (one prompt) or inputs (a list of them)")
+        message = "a request must have either text (one prompt) or inputs (a list of them)"
+        raise InvalidValueError(message, option="inputs")
     inputs = [fields["text"]] if "text" in fields else _inputs(fields["inputs"])
     options = _json("options", fields.get("options", "{}"))
     if not isinstance(options, dict) or "inputs" in options:
-        raise ValueError(
+        raise InvalidValueError(
             f"options is {kinds.show(options)}; it must hold options by name, "
-            'such as {"num_beams": 4}'
+            'such as {"num_beams": 4}',
+            option="options",
         )
     return {"inputs": inputs, **tokens.from_json(options)}
 
@@ -53,7 +58,8 @@ def _json(key: str, value: Any) -> Any:
     try:
         return json.loads(value)
     except (ValueError, TypeError, RecursionError) as error:
-        raise ValueError(f"{key} is {kinds.show(value)}, which is not JSON: {error}") from None
+        message = f"{key} is {kinds.show(value)}, which is not JSON: {error}"
+        raise InvalidValueError(message, option=key) from None
 
 
 def _array(text: str) -> Any:
@@ -61,6 +67,5 @@ def _array(text: str) -> Any:
     try:
         return ast.literal_eval(text[len(_ARRAY) : text.rindex("]") + 1])
     except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-        raise ValueError(
-            f"inputs is {kinds.show(text)}, which is no array of texts or ids"
-        ) from None
+        message = f"inputs is {kinds.show(text)}, which is no array of texts or ids"
+        raise InvalidValueError(message, option="inputs") from None

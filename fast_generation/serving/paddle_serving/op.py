@@ -15,6 +15,7 @@ from paddle_serving_server.pipeline.error_catch import CustomExceptionCode as Co
 
 from fast_generation import loading
 from fast_generation.common.terminal import notice
+from fast_generation.errors import InvalidTypeError, InvalidValueError
 from fast_generation.generator import Generator
 from fast_generation.options.layers import given_settings
 from fast_generation.serving.paddle_serving import config
@@ -53,7 +54,8 @@ class GenerationOp(Op):
         """
         super().__init__(*arguments, **keywords)
         if load and isinstance(source, Generator):
-            raise TypeError(f"load is {dict(load)}, but source is loaded already; leave it out")
+            message = f"load is {dict(load)}, but source is loaded already; leave it out"
+            raise InvalidTypeError(message, option="load", code="conflicting_options")
         self._source, self._load, self._options = source, load or {}, options or {}
 
     def init_from_dict(self, conf: Mapping[str, Any]) -> None:
@@ -62,7 +64,8 @@ class GenerationOp(Op):
         Process ops are forked later, and so share the weights.
         """
         if conf.get("server_endpoints") or self._server_endpoints:
-            raise ValueError(f"op {self.name} generates by itself; remove its server_endpoints")
+            message = f"op {self.name} generates by itself; remove its server_endpoints"
+            raise InvalidValueError(message, option="server_endpoints", code="not_applicable")
         # Without a wait, a lone request would stay until others have filled its batch.
         wait = max(conf["auto_batching_timeout"], 0) or _BATCHING_MILLISECONDS
         super().init_from_dict({**conf, "auto_batching_timeout": wait, "local_service_conf": {}})
@@ -77,9 +80,10 @@ class GenerationOp(Op):
     def _open(self, local: Mapping[str, Any]) -> Generator:
         source = local.get("model_config") if self._source is None else self._source
         if source is None:
-            raise ValueError(
+            raise InvalidValueError(
                 f"op {self.name} has no model; pass source, or set local_service_conf.model_config "
-                f"under op.{self.name} in config.yml"
+                f"under op.{self.name} in config.yml",
+                option="source",
             )
         if isinstance(source, Generator):
             return source

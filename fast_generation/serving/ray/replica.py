@@ -11,6 +11,7 @@ from typing import Any
 from fast_generation import loading
 from fast_generation.common import kinds
 from fast_generation.engine.binding import thread_count
+from fast_generation.errors import InvalidTypeError, InvalidValueError, blamed_on
 from fast_generation.generator import Generator
 
 # Ray only counts CPUs. An engine left to itself would take all of its node's, and any GPU.
@@ -22,18 +23,22 @@ class Replica:
 
     def __init__(self, source: str | os.PathLike[str], load: Mapping[str, Any] | None) -> None:
         if not isinstance(source, str | os.PathLike):
-            raise TypeError(
+            raise InvalidTypeError(
                 f"source is {kinds.show(source)}; each worker loads its own copy, "
-                "so it must be a hub name or a folder"
+                "so it must be a hub name or a folder",
+                option="source",
             )
         arguments = _DEFAULTS | dict(load or {})
-        inspect.signature(loading.load).bind(source, **arguments)
+        with blamed_on(option="load", code="unknown_option"):
+            inspect.signature(loading.load).bind(source, **arguments)
         if not thread_count(arguments["threads"]):
-            raise ValueError("threads is None; it must be the number of CPUs that Ray reserves")
+            message = "threads is None; it must be the number of CPUs that Ray reserves"
+            raise InvalidValueError(message, option="threads")
         if arguments["device"] not in ("cpu", "cuda"):
-            raise ValueError(
+            raise InvalidValueError(
                 f"device is {arguments['device']!r}; it must be 'cpu', "
-                "or 'cuda' for the GPU that Ray assigns"
+                "or 'cuda' for the GPU that Ray assigns",
+                option="device",
             )
         if "tokenizer" in arguments:
             arguments["tokenizer"] = _anchored(arguments["tokenizer"])

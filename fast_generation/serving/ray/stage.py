@@ -15,7 +15,12 @@ import ray
 from ray.data import ActorPoolStrategy, Dataset
 
 from fast_generation.common import kinds
-from fast_generation.errors import InvalidArgumentError, the_only_one
+from fast_generation.errors import (
+    InvalidArgumentError,
+    InvalidTypeError,
+    InvalidValueError,
+    the_only_one,
+)
 from fast_generation.options.defaults import check_defaults
 from fast_generation.serving.ray.replica import Replica
 
@@ -101,14 +106,17 @@ class Generate:
     def _check(self, schema: pa.Schema) -> None:
         for argument, name in (("column", self._column), ("seed_column", self._seed_column)):
             if name is not None and name not in schema.names:
-                raise ValueError(f"{argument} is {name!r}; it must be one of {schema.names}")
+                message = f"{argument} is {name!r}; it must be one of {schema.names}"
+                raise InvalidValueError(message, option=argument)
         if self._seed_column is not None:
             kind = schema.field(self._seed_column).type
             if not (pa.types.is_integer(kind) or pa.types.is_null(kind)):
-                raise TypeError(f"seed_column {self._seed_column!r} holds {kind}, not integers")
+                message = f"seed_column {self._seed_column!r} holds {kind}, not integers"
+                raise InvalidTypeError(message, option="seed_column")
         for field in _COLUMNS:
             if (name := f"{self._output}_{field}") in schema.names:
-                raise ValueError(f"the dataset has a column {name!r}; pass another output")
+                message = f"the dataset has a column {name!r}; pass another output"
+                raise InvalidValueError(message, option="output")
 
     def _seeds(self, batch: pa.Table, inputs: Sequence[Any]) -> list[int | None] | None:
         """From the row alone: Ray's batches, and their order, change from run to run."""

@@ -119,3 +119,18 @@ def test_a_replica_reserves_what_it_uses_and_finds_its_folder(checkpoint, monkey
     replica = Replica(checkpoint.name, None)
     monkeypatch.chdir("/")
     assert replica.load().info["threads"] == replica.resources["num_cpus"] == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "option", "code"),
+    [
+        ({"source": 7}, "source", "invalid_type"),
+        ({"api_key": ""}, "api_key", "invalid_value"),
+        ({"load": {"thread": 2}}, "load", "unknown_option"),
+        ({"load": {"device": "cuda:1"}}, "device", "invalid_value"),
+    ],
+)
+def test_a_refusal_has_fields(arguments, option, code):
+    with pytest.raises((ValueError, TypeError)) as caught:
+        deployment(**{"source": "model"} | arguments)
+    assert (caught.value.option, caught.value.code) == (option, code)
