@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import difflib
 import importlib.metadata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from typing import Any, NoReturn
 
 from fast_generation.common import kinds
 from fast_generation.options.definition import OPTIONS, SCORING, Option
+from fast_generation.options.foreign import advice_for
 
 _DRAFT = kinds.Kind(
     "auto, none or a precision", str, lambda word: None if word.lower() == "none" else word
@@ -78,8 +78,12 @@ class Parser(argparse.ArgumentParser):
         raise UsageError(f"{message} (see {self.prog} --help)")
 
 
+def flag_of(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
 def _flags(option: Option) -> list[str]:
-    return ["--" + name.replace("_", "-") for name in (option.name, *option.aliases)]
+    return [flag_of(name) for name in (option.name, *option.aliases)]
 
 
 def _reader(option: Option) -> Callable[[str], Any]:
@@ -107,7 +111,7 @@ def _add(parser: Parser, title: str, options: Iterable[Option]) -> None:
     for option in options:
         settings: dict[str, Any] = {"dest": option.name, "default": argparse.SUPPRESS}
         if option.kind in _SWITCH_KINDS:
-            opposite = "--no-" + _flags(option)[0][2:]
+            opposite = flag_of(f"no_{option.name}")
             group.add_argument(opposite, action="store_false", help=argparse.SUPPRESS, **settings)
             settings |= {"nargs": "?", "const": True}
         elif option.kind is kinds.TEXTS:
@@ -161,7 +165,7 @@ def _refuse_idle_file_flags(parser: Parser, parsed: argparse.Namespace) -> None:
     if parsed.texts or (parsed.command == "bench" and not parsed.input):
         for name in ("format", "encoding", "column", "target_column", "line_numbers", "resume"):
             if getattr(parsed, name, None):
-                parser.error(f"--{name.replace('_', '-')} applies only to --input or a pipe")
+                parser.error(f"{flag_of(name)} applies only to --input or a pipe")
 
 
 def _command_parser(name: str) -> Parser:
@@ -236,8 +240,9 @@ def _why_unknown(word: str, parser: Parser) -> str:
         return f"unexpected argument {word}"
     if any(flag in _flags(option) for option in (*LOAD_ARGUMENTS, *GENERATION)):
         return f"{flag} does not apply to {parser.prog.split()[-1]}"
-    close = difflib.get_close_matches(flag, parser.flags, n=1)
-    return f"unknown flag {word}" + (f"; did you mean {close[0]}?" if close else "")
+    # One letter says too little: llama.cpp's -n is a length, and our --n a number of results.
+    advice = len(flag) > 2 and advice_for(flag, parser.flags, flag_of)
+    return f"unknown flag {word}" + (f"; {advice}" if advice else "")
 
 
 def parse(words: Sequence[str]) -> argparse.Namespace:

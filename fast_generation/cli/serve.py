@@ -68,10 +68,10 @@ def main(words: Sequence[str]) -> int:
     for name in _FOR_HTTP if parsed.paddle_serving else _FOR_PADDLE_SERVING:
         if getattr(parsed, name) is not None:
             relation = "does not apply to" if parsed.paddle_serving else "needs"
-            parser.error(f"--{name.replace('_', '-')} {relation} --paddle-serving")
+            parser.error(f"{flags.flag_of(name)} {relation} --paddle-serving")
     for name in ("host", "name", "api_key"):
         if getattr(parsed, name) == "":  # an unset variable must not open the server to all
-            parser.error(f"--{name.replace('_', '-')} is empty")
+            parser.error(f"{flags.flag_of(name)} is empty")
     return _paddle_serving(parsed) if parsed.paddle_serving else _http(parsed)
 
 

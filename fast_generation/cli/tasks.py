@@ -12,7 +12,7 @@ from typing import Any
 from fast_generation.cli.files.lines import Row
 from fast_generation.common.terminal import notice
 from fast_generation.generator import Generator, Submission
-from fast_generation.options.definition import OPTIONS
+from fast_generation.options.definition import FIRST_NAMES, OPTIONS
 from fast_generation.results import Result, Scored, to_json
 
 Progress = Callable[[int], object]
@@ -73,7 +73,8 @@ class Task(ABC):
 
 
 class Generation(Task):
-    FIELDS = tuple(name for name, option in OPTIONS.items() if option.per_input)
+    # A user's file may have a column that is named like a later option, and means something else.
+    FIELDS = tuple(name for name, o in OPTIONS.items() if o.per_input and name in FIRST_NAMES)
     _texts = _cut_texts = _cut_at = 0
 
     def check(self, rows: Sequence[Row]) -> None:

@@ -228,3 +228,9 @@ def test_a_strategy_that_is_not_in_use_takes_any_value():
 def test_any_head_size_runs():
     model = tiny.build("gpt", hidden_size=21, num_attention_heads=3)
     assert sequences(wrap("gpt", model)([ROWS[0]], **GREEDY)) == native(model, ROWS[0], **GREEDY)
+
+
+@pytest.mark.parametrize("name", ["gpt", "t5"])
+def test_min_p_of_one_leaves_only_the_likeliest_token(name):
+    greedy = generate(name, **GREEDY)
+    assert generate(name, **SAMPLE, seed=1, min_p=1) == greedy != generate(name, **SAMPLE, seed=1)

@@ -14,9 +14,9 @@ from typing import Any
 
 from fast_generation.cli.files.lines import Line, Row, read_lines
 from fast_generation.cli.files.tables import HEADER_SEARCH, Table, is_bare_list, name_key
-from fast_generation.cli.flags import UsageError
+from fast_generation.cli.flags import UsageError, flag_of
 from fast_generation.common import kinds
-from fast_generation.options.definition import NAMES
+from fast_generation.options.definition import FIRST_NAMES
 
 _INPUT_KEYS = ("text", "prompt", "input", "ids", "input_ids", "messages")
 _SUFFIXES = dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl") | {".csv": "csv", ".tsv": "tsv"}
@@ -135,10 +135,10 @@ class Source:
     def _from_object(self, value: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         input_key = _one_key(value, _INPUT_KEYS if self._column is None else [self._column])
         keys = self._fields | {f: _one_key(value, [name]) for f, name in self._chosen.items()}
-        for key in value:
-            if key in NAMES and key != input_key and key not in keys.values():
-                flag = "--" + key.replace("_", "-")
-                raise ValueError(f"it sets {key}, which cannot differ between lines; use {flag}")
+        for key in value:  # fields named like later options are ignored, as they always were
+            if key in FIRST_NAMES and key != input_key and key not in keys.values():
+                remedy = f"use {flag_of(key)}"
+                raise ValueError(f"it sets {key}, which cannot differ between lines; {remedy}")
         fields = {
             field: (kinds.INTEGER if field == "seed" else kinds.PROMPT).check(key, value[key])
             for field, key in keys.items()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import json
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 from fast_generation.common import kinds
 from fast_generation.options import tokens
 from fast_generation.options.definition import NAMES
-from fast_generation.options.foreign import UNSUPPORTED
+from fast_generation.options.foreign import UNSUPPORTED, advice_for
 from fast_generation.serving import limits
 from fast_generation.serving.http.errors import ApiError
 from fast_generation.serving.http.inputs import read_messages, read_prompts, show
@@ -18,7 +17,8 @@ from fast_generation.serving.http.inputs import read_messages, read_prompts, sho
 _SHARED = ("model", "max_tokens", "n", "stream", "stream_options", "logprobs", "logit_bias")
 _FOR_CHAT = ("messages", "max_completion_tokens", "top_logprobs")
 _FOR_TEXT = ("prompt", "best_of", "echo")
-_OPTIONS = [name for name, option in NAMES.items() if option.kind.parse]
+# `max_tokens` and `n` are aliases too, but here they follow OpenAI's rules, as with `best_of`.
+_OPTIONS = {name for name, option in NAMES.items() if option.kind.parse} - set(_SHARED)
 # For these null means "the default", as in OpenAI's API. For our other options it can mean "off".
 _OPENAI_OPTIONS = ("temperature", "top_p", "seed", "stop")
 
@@ -106,8 +106,7 @@ def _check_names(fields: dict[str, Any], chat: bool) -> None:
     known = {*_SHARED, *own, *_OPTIONS, *_WITHOUT_EFFECT, *_CANNOT}
     for name, value in fields.items():
         if name not in known and not (name in UNSUPPORTED and value is None):
-            close = difflib.get_close_matches(name[:100], known, n=1, cutoff=0.7)
-            advice = f"did you mean {close[0]}?" if close else "leave it out"
+            advice = advice_for(name, known) or "leave it out"
             if name in foreign:
                 advice = f"it belongs to /v1/{'' if chat else 'chat/'}completions"
             message = f"{name[:100]} is not a field of this request; {advice}"
@@ -136,9 +135,8 @@ def _read_options(fields: dict[str, Any], request: CompletionRequest) -> None:
     _read_within(fields, "temperature", kinds.NUMBER, 0, 2)
     _read_within(fields, "top_p", kinds.NUMBER, 0, 1)
     for name, value in fields.items():
-        if (name in NAMES or name in UNSUPPORTED) and not (
-            name in _OPENAI_OPTIONS and value is None
-        ):
+        unset = value is None and name in _OPENAI_OPTIONS
+        if (name in _OPTIONS or name in UNSUPPORTED) and not unset:
             _check_size(name, value)
             request.options[name] = value
     if fields.get("stop") == "":

@@ -26,6 +26,7 @@ _OPENAI_MAX_TOKENS = 16
 # The engine admits in order, so one request queues only a quarter of a batch at a time.
 _ROWS_AT_ONCE = 64
 _PROBE = "a"
+_FOR_SAMPLING = {name for name, option in OPTIONS.items() if option.searches == ("sample",)}
 
 
 def _names_search(given: Settings) -> bool:
@@ -40,7 +41,7 @@ def _with_switch(options: Mapping[str, Any], beams: bool, samples: bool = False)
     own, given = dict(options), given_settings(options)
     if greedy := 0 in (own.get("temperature"), own.get("top_p")):
         # The top 0 of the mass is the likeliest token, where the engine would read "off".
-        own = {name: own[name] for name in own.keys() - {"top_p", "top_k"}} | {"temperature": 0}
+        own = {name: own[name] for name in own.keys() - _FOR_SAMPLING} | {"temperature": 0}
     if given.value("num_beams", 1) != 1 or _names_search(given):
         return own
     several = given.value("num_return_sequences", 1) != 1 and not (
@@ -48,7 +49,8 @@ def _with_switch(options: Mapping[str, Any], beams: bool, samples: bool = False)
     )
     if greedy:
         return own | {"do_sample": several}  # so that n of them are n times the same
-    draws = "temperature" in own or own.get("top_p", 1) != 1 or own.get("top_k")
+    filters = own.get("top_p", 1) != 1 or any(map(own.get, _FOR_SAMPLING - {"top_p"}))
+    draws = "temperature" in own or filters
     samples &= not any(keyword.startswith("sampling_") for keyword in given.spellings().values())
     return own | {"do_sample": True} if draws or several or samples else own
 

@@ -32,6 +32,12 @@ def test_bad_json(client, body):
     ("fields", "param", "cause"),
     [
         ({"max_token": 3}, "max_token", "did you mean max_tokens"),
+        ({"batch_size": 3}, "batch_size", "forms its own batches"),
+        ({"force_words_ids": [[5]]}, "force_words_ids", "not implemented"),
+        ({"max_output_length": 3}, "max_output_length", "request; leave it out"),
+        ({"stop_token_ids": [5]}, "stop_token_ids", "use eos_token_id"),
+        ({"min_p": 2}, "min_p", "min_p is 2"),
+        ({"max_tokens": 5, "max_decoding_length": 6}, "max_tokens", "mean the same"),
         ({"callback": "print"}, "callback", "not a field"),
         ({"top_logprobs": 2}, "top_logprobs", "/v1/chat/completions"),
         ({"prompt": None}, "prompt", "must be text"),

@@ -29,6 +29,15 @@ def test_slices_come_as_pairs(fields):
     assert fields.read_fields(request)["invalid_slices"] == [slice(1, 9)]
 
 
+def test_min_p_of_one_leaves_only_the_likeliest_token(fields, local):
+    def answer(options):
+        keywords = fields.read_fields({"inputs": json.dumps(PROMPTS), "options": options})
+        return expected(local, **keywords)
+
+    assert answer('{"do_sample": true, "seed": 1, "min_p": 1}') == answer("{}")
+    assert answer('{"do_sample": true, "seed": 1}') != answer("{}")
+
+
 def test_a_text_is_never_parsed(fields):
     request = {"text": '["a"]', "options": '{"num_beams": 2}'}
     assert fields.read_fields(request) == {"inputs": ['["a"]'], "num_beams": 2}

@@ -108,6 +108,7 @@ def test_the_deployments_own_arguments_are_checked(arguments):
 
 def test_a_checkpoints_setting_can_be_waived():
     assert deployment("model", min_p=None).name == "generation"
+    assert deployment("model", typical_p=None).name == "generation"
 
 
 def test_a_replica_reserves_what_it_uses_and_finds_its_folder(checkpoint, monkeypatch):
@@ -134,3 +135,11 @@ def test_a_refusal_has_fields(arguments, option, code):
     with pytest.raises((ValueError, TypeError)) as caught:
         deployment(**{"source": "model"} | arguments)
     assert (caught.value.option, caught.value.code) == (option, code)
+
+
+def test_min_p_is_an_argument_and_a_column_of_that_name_is_only_data(checkpoint, local):
+    greedy, sampling = expected(local, PROMPTS), {"do_sample": True, "seed": 1}
+    columns = {"prompt": PROMPTS, "min_p": [1.0] * len(PROMPTS), "n": [3] * len(PROMPTS)}
+    assert results(run(checkpoint, columns, **sampling, min_p=1)) == greedy
+    drawn = results(run(checkpoint, {"prompt": PROMPTS}, **sampling))
+    assert results(run(checkpoint, columns, **sampling)) == drawn != greedy
