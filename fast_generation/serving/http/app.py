@@ -19,7 +19,7 @@ from fast_generation.common import kinds
 from fast_generation.errors import InvalidValueError
 from fast_generation.generator import Generator
 from fast_generation.serving import limits
-from fast_generation.serving.http.completions import Endpoint, Service
+from fast_generation.serving.http.completions import Completions
 from fast_generation.serving.http.errors import ApiError, json_response
 from fast_generation.serving.http.guard import KeyGuard
 from fast_generation.serving.http.model import ServedModel
@@ -54,7 +54,7 @@ def create_app(
     """
     check_settings(name, api_key, max_queue, max_body_bytes)
     model = ServedModel(generator, name, defaults or {})
-    service = Service(model, max_queue, max_body_bytes)
+    service = Completions(model, max_queue, max_body_bytes)
     page, page_headers = _page()
 
     async def show_page(_: Request) -> Response:
@@ -75,8 +75,8 @@ def create_app(
 
     app = FastAPI(openapi_url=None)  # its pages would load scripts from elsewhere
     app.router.routes += [
-        Route("/v1/completions", Endpoint(service, chat=False), methods=["POST"]),
-        Route("/v1/chat/completions", Endpoint(service, chat=True), methods=["POST"]),
+        Route("/v1/completions", service, methods=["POST"]),
+        Route("/v1/chat/completions", service, methods=["POST"]),
         Route("/v1/models", models),
         Route("/v1/models/{name:path}", one_model),
         Route("/health", health),

@@ -29,14 +29,22 @@ _STREAM_HEADERS = [
 ]
 
 
-class Service:
-    """What the two endpoints share."""
+class Completions:
+    """Both completion endpoints. They are plain ASGI, to notice a client that leaves early."""
 
     def __init__(self, model: ServedModel, max_queue: int, max_body_bytes: int) -> None:
         self.model, self.max_body_bytes = model, max_body_bytes
         self.metrics = Metrics(model.generator)
         self._max_queue, self._queued = max_queue, 0
         self._reader = ThreadPoolExecutor(1, "fast-generation-reader")
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        chat = scope["path"].endswith("/v1/chat/completions")
+        exchange = _Exchange(self, chat, Request(scope, receive), send)
+        try:
+            await exchange.run()
+        finally:
+            self.metrics.requests.labels("chat" if chat else "completions", exchange.status).inc()
 
     @contextlib.contextmanager
     def place_in_queue(self) -> Iterator[None]:
@@ -61,23 +69,8 @@ class Service:
         return await asyncio.get_running_loop().run_in_executor(self._reader, prepare)
 
 
-class Endpoint:
-    """Plain ASGI, since a client must be watched for leaving before its response begins."""
-
-    def __init__(self, service: Service, chat: bool) -> None:
-        self._service, self._chat = service, chat
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        exchange = _Exchange(self._service, self._chat, Request(scope, receive), send)
-        try:
-            await exchange.run()
-        finally:
-            name = "chat" if self._chat else "completions"
-            self._service.metrics.requests.labels(name, exchange.status).inc()
-
-
 class _Exchange:
-    def __init__(self, service: Service, chat: bool, request: Request, send: Send) -> None:
+    def __init__(self, service: Completions, chat: bool, request: Request, send: Send) -> None:
         self._service, self._chat, self._request, self._send = service, chat, request, send
         self._streaming = False
         self.status = _CLIENT_LEFT
@@ -108,10 +101,8 @@ class _Exchange:
         try:
             with service.place_in_queue():
                 generation = await service.prepare(body, self._chat)
-                reply = replies.Reply(generation.request, service.model.name)
-                await (self._stream if generation.request.stream else self._whole)(
-                    generation, reply
-                )
+                answer = self._stream if generation.request.stream else self._whole
+                await answer(generation, replies.Reply(generation, service.model.name))
         except Exception as error:
             await self._fail(ApiError.of(error))
 
@@ -119,7 +110,7 @@ class _Exchange:
         async with contextlib.aclosing(generation.pieces()) as steps:
             async for step in steps:
                 reply.add(step)
-        response = Response(reply.whole(generation.usage), media_type="application/json")
+        response = Response(reply.whole(), media_type="application/json")
         self._count(generation)
         await response(self._request.scope, self._request.receive, self._send)
 
@@ -136,7 +127,7 @@ class _Exchange:
                     self._service.metrics.first_token_seconds.observe(self._seconds())
                     first = False
         self._count(generation)
-        await self._write(reply.last_events(generation.usage), more=False)
+        await self._write(reply.last_events(), more=False)
 
     async def _write(self, events: str, *, more: bool = True) -> None:
         await self._send({"type": "http.response.body", "body": events.encode(), "more_body": more})
@@ -152,8 +143,8 @@ class _Exchange:
 
     def _count(self, generation: Generation) -> None:
         metrics, self.status = self._service.metrics, 200
-        metrics.prompt_tokens.inc(generation.usage.prompt_tokens)
-        metrics.completion_tokens.inc(generation.usage.completion_tokens)
+        metrics.prompt_tokens.inc(generation.prompt_tokens)
+        metrics.completion_tokens.inc(generation.completion_tokens)
         metrics.request_seconds.observe(self._seconds())
 
     def _seconds(self) -> float:

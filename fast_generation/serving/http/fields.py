@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fast_generation.common import kinds
-from fast_generation.options import tokens
 from fast_generation.options.definition import NAMES
 from fast_generation.options.foreign import UNSUPPORTED, advice_for
 from fast_generation.serving import limits
@@ -141,10 +140,6 @@ def _read_options(fields: dict[str, Any], request: CompletionRequest) -> None:
             request.options[name] = value
     if fields.get("stop") == "":
         request.options["stop"] = []
-    try:
-        request.options = tokens.from_json(request.options)
-    except ValueError as error:
-        raise ApiError(str(error), "invalid_slices") from None
 
 
 def _check_size(name: str, value: Any) -> None:
@@ -160,9 +155,8 @@ def _set(request: CompletionRequest, option: str, name: str, value: int | None) 
         return
     for keyword in (option, *NAMES[option].aliases):
         if (other := request.options.pop(keyword, None)) not in (None, value):
-            both = (
-                f"{name} is {value} and {request.spellings.get(keyword, keyword)} is {show(other)}"
-            )
+            spelled = request.spellings.get(keyword, keyword)
+            both = f"{name} is {value} and {spelled} is {show(other)}"
             raise ApiError(f"{both}, but they mean the same; pass one of them", name)
     request.options[option], request.spellings[option] = value, name
 

@@ -34,12 +34,6 @@ class Piece:
     score: float | None
 
 
-@dataclass
-class Usage:
-    prompt_tokens: int
-    completion_tokens: int = 0
-
-
 @contextlib.contextmanager
 def _refusals(request: CompletionRequest) -> Iterator[None]:
     """The library's refusals, in the words of the request."""
@@ -66,7 +60,8 @@ class Generation:
             self._submission = submission = model.submit(request)
         static = len(submission.options.settings.value("static_prompt", ()))
         prompts = map(submission.prompt, range(len(request.prompts)))
-        self.usage = Usage(sum(static + len(prompt.tokens) for prompt in prompts))
+        self.prompt_tokens = sum(static + len(prompt.tokens) for prompt in prompts)
+        self.completion_tokens = 0
         self._per_prompt = request.best or submission.options.hypotheses
         self._begun: dict[int, LogprobsBuilder] = {}
 
@@ -89,7 +84,7 @@ class Generation:
                     yield new
 
     def _pieces_of(self, events: list[Event]) -> Iterator[Piece]:
-        self.usage.completion_tokens += sum(len(event.ids) for event in events)
+        self.completion_tokens += sum(len(event.ids) for event in events)
         for _, group in itertools.groupby(events, lambda event: event.index):
             own = [event for event in group if not event.result or event.result.hypotheses]
             if self.request.best and self._submission.options.search == "sample":

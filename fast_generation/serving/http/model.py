@@ -5,6 +5,7 @@ The request's own come first, then the server's, then what the checkpoint states
 
 from __future__ import annotations
 
+import functools
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -15,6 +16,7 @@ from fast_generation.errors import (
     InvalidValueError,
 )
 from fast_generation.generator import Generator, Resolved, Submission
+from fast_generation.options import tokens
 from fast_generation.options.definition import OPTIONS
 from fast_generation.options.layers import Layer, Settings, given_settings
 from fast_generation.serving import limits
@@ -44,9 +46,8 @@ def _with_switch(options: Mapping[str, Any], beams: bool, samples: bool = False)
         own = {name: own[name] for name in own.keys() - _FOR_SAMPLING} | {"temperature": 0}
     if given.value("num_beams", 1) != 1 or _names_search(given):
         return own
-    several = given.value("num_return_sequences", 1) != 1 and not (
-        beams and "num_beams" not in given
-    )
+    beams &= "num_beams" not in given
+    several = given.value("num_return_sequences", 1) != 1 and not beams
     if greedy:
         return own | {"do_sample": several}  # so that n of them are n times the same
     filters = own.get("top_p", 1) != 1 or any(map(own.get, _FOR_SAMPLING - {"top_p"}))
@@ -71,29 +72,16 @@ class ServedModel:
         self.generator = generator = generator.with_defaults(**options)
         generator.submit(_PROBE).cancel()
 
-        settings, search, spec = (
-            generator.defaults.settings,
-            generator.resolve().search,
-            generator.model.spec,
-        )
+        defaults, spec = generator.defaults, generator.model.spec
+        search = generator.resolve().search
         assert spec.decoder
         self._decoder = spec.decoder
         self._beams, self._cold = search == "beam", options.get("temperature") == 0
-        is_open = search == "greedy" and not settings.chosen("decode_strategy")
+        is_open = search == "greedy" and not defaults.settings.chosen("decode_strategy")
         self._samples = is_open and spec.kind == "decoder"
-        stated = settings["max_new_tokens"].layer > Layer.LIBRARY or generator.defaults.max_total
-        self._views = (
-            {}
-            if stated
-            else {
-                limit: generator.with_defaults(max_new_tokens=limit)
-                for limit in (
-                    _OPENAI_MAX_TOKENS,
-                    spec.decoder.max_positions,
-                    spec.decoder.max_positions // 2,
-                )
-            }
-        )
+        self._has_limit = defaults.settings["max_new_tokens"].layer > Layer.LIBRARY
+        self._has_limit |= bool(defaults.max_total)
+        self._view = functools.cache(generator.with_defaults)
         self._chats = self._takes_messages()
 
     def card(self) -> dict[str, Any]:
@@ -118,16 +106,11 @@ class ServedModel:
         generator, options = self._generator_for(request), self._options_for(request)
         resolved = generator.resolve(**options)
         _check_sequences(resolved, len(request.prompts))
-        if request.banned:
-            if max(request.banned) >= (size := self._decoder.vocab_size):
-                message = (
-                    f"logit_bias holds the id {max(request.banned)}; ids go from 0 to {size - 1}"
-                )
+        if banned := request.banned:
+            if max(banned) >= (size := self._decoder.vocab_size):
+                message = f"logit_bias holds the id {max(banned)}; ids go from 0 to {size - 1}"
                 raise ApiError(message, "logit_bias")
-            options["suppress_tokens"] = [
-                *resolved.settings.value("suppress_tokens", ()),
-                *request.banned,
-            ]
+            options["suppress_tokens"] = [*resolved.settings.value("suppress_tokens", ()), *banned]
         if request.logprobs is not None and not resolved.grows:
             message = "logprobs needs greedy search or sampling; pass num_beams=1, or leave it out"
             raise ApiError(message, "logprobs", code="unsupported_parameter")
@@ -140,34 +123,31 @@ class ServedModel:
         return submission
 
     def _options_for(self, request: CompletionRequest) -> dict[str, Any]:
-        options = _with_switch(request.options, self._beams, self._samples)
+        own = tokens.from_json(request.options)
+        options = _with_switch(own, self._beams, self._samples)
         # `n` or `top_p` alone does not overrule the server's temperature of 0.
         if self._cold and options.get("do_sample"):
-            given = given_settings(request.options)
+            given = given_settings(own)
             if "temperature" not in given and not _names_search(given):
-                return _with_switch(request.options | {"temperature": 0}, self._beams)
+                return _with_switch(own | {"temperature": 0}, self._beams)
         return options
 
     def _generator_for(self, request: CompletionRequest) -> Generator:
         """Where nothing else limits it, a completion has 16 tokens, and a reply all that fit."""
-        limit = self._decoder.max_positions if request.chat else _OPENAI_MAX_TOKENS
-        truncate = request.options.get(
-            "truncate", self.generator.defaults.settings.value("truncate")
-        )
-        if request.chat and truncate is True:
-            limit //= 2  # truncation makes room for the limit
-        return self._views.get(limit, self.generator)
+        if self._has_limit:
+            return self.generator
+        if not request.chat:
+            return self._view(max_new_tokens=_OPENAI_MAX_TOKENS)
+        usual = self.generator.defaults.settings.value("truncate")
+        halved = request.options.get("truncate", usual) is True  # truncation makes room for it
+        return self._view(max_new_tokens=self._decoder.max_positions // (2 if halved else 1))
 
     def _check_logprob_count(self, submission: Submission, prompts: int, logprobs: int) -> None:
-        count = submission.options.hypotheses
-        longest = min(
-            submission.options.settings.value("max_new_tokens"), self._decoder.max_positions
-        )
-        tokens = sum(submission.prompt(index).max_new_tokens or longest for index in range(prompts))
-        if (
-            count * prompts > 1
-            and (total := count * tokens * (logprobs + 1)) > limits.MAX_LOGPROBS_PER_REQUEST
-        ):
+        count, settings = submission.options.hypotheses, submission.options.settings
+        longest = min(settings.value("max_new_tokens"), self._decoder.max_positions)
+        length = sum(submission.prompt(index).max_new_tokens or longest for index in range(prompts))
+        total = count * length * (logprobs + 1)
+        if count * prompts > 1 and total > limits.MAX_LOGPROBS_PER_REQUEST:
             submission.cancel()
             raise ApiError(
                 f"logprobs asks for up to {total} values, and the most is "

@@ -9,8 +9,7 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from fast_generation.serving.http.fields import CompletionRequest
-from fast_generation.serving.http.generation import Piece, Usage
+from fast_generation.serving.http.generation import Generation, Piece
 
 DONE = "data: [DONE]\n\n"
 _encode = json.JSONEncoder(separators=(",", ":")).encode
@@ -25,13 +24,15 @@ def _ending(piece: Piece) -> dict[str, Any]:
     return {"finish_reason": piece.finish_reason} | ({"score": piece.score} if scored else {})
 
 
-def _counts(usage: Usage) -> dict[str, int]:
-    return vars(usage) | {"total_tokens": usage.prompt_tokens + usage.completion_tokens}
+def _usage(generation: Generation) -> dict[str, int]:
+    read, written = generation.prompt_tokens, generation.completion_tokens
+    return {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
 
 
 class Reply:
-    def __init__(self, request: CompletionRequest, model: str) -> None:
-        self._request = request
+    def __init__(self, generation: Generation, model: str) -> None:
+        self._generation = generation
+        self._request = request = generation.request
         chat = "chat.completion.chunk" if request.stream else "chat.completion"
         self._head: dict[str, Any] = {
             "id": f"{'chatcmpl' if request.chat else 'cmpl'}-{secrets.token_hex(12)}",
@@ -51,18 +52,18 @@ class Reply:
                 {"index": piece.index, **content, "logprobs": piece.logprobs, **_ending(piece)}
             )
 
-    def whole(self, usage: Usage) -> str:
+    def whole(self) -> str:
         choices = ",".join(self._choices[index] for index in sorted(self._choices))
-        rest = _encode(self._head | {"usage": _counts(usage)})
+        rest = _encode(self._head | {"usage": _usage(self._generation)})
         return f'{rest.removesuffix("}")},"choices":[{choices}]}}'
 
     def events(self, pieces: Iterable[Piece]) -> str:
         return "".join(event(self._head | {"choices": [c]}) for p in pieces for c in self._steps(p))
 
-    def last_events(self, usage: Usage) -> str:
+    def last_events(self) -> str:
         if not self._request.include_usage:
             return DONE
-        return event(self._head | {"choices": [], "usage": _counts(usage)}) + DONE
+        return event(self._head | {"choices": [], "usage": _usage(self._generation)}) + DONE
 
     def _steps(self, piece: Piece) -> Iterator[dict[str, Any]]:
         """The role, the text and the end each have a chunk of their own."""

@@ -33,18 +33,13 @@ def deployment(
     from fast_generation.serving.http import check_settings, create_app
 
     replica, name = Replica(source, load), os.fspath(source) if name is None else name
-    check_settings(name, api_key, max_queue, max_body_bytes)
+    settings: dict[str, Any] = {"name": name, "api_key": api_key}
+    settings |= {"max_queue": max_queue, "max_body_bytes": max_body_bytes}
+    check_settings(**settings)
     check_defaults(options)
 
     def build() -> Any:
-        return create_app(
-            replica.load(),
-            name=name,
-            api_key=api_key,
-            defaults=options,
-            max_queue=max_queue,
-            max_body_bytes=max_body_bytes,
-        )
+        return create_app(replica.load(), defaults=options, **settings)
 
     return serve.deployment(
         serve.ingress(build)(),
