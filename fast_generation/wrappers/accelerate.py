@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any
 
 from paddlenlp.generation import GenerationConfig, GenerationMixin
@@ -19,7 +18,6 @@ from fast_generation.models import pack
 from fast_generation.spec import PackedModel
 from fast_generation.wrappers.accelerate_call import NativeCall
 from fast_generation.wrappers.accelerate_weights import LiveWeights, own_code
-from fast_generation.wrappers.base import choose_precision
 
 _WEIGHTS = "_fast_generation_weights"
 _PATCH_WEIGHTS = "_fast_generation_patch_weights"
@@ -39,14 +37,8 @@ _REPLACED_BY_THE_ENGINE = (
 
 override: ContextVar[bool | None] = ContextVar("override", default=None)
 """Outranks a call's `use_fast`. Taskflows set it, because their calls hard-code the keyword."""
-
-
-@dataclass
-class PatchSettings:
-    """For the models that `accelerate` was not called on."""
-
-    precision: str | None = None
-    draft: str | None = "auto"
+patch_settings: dict[str, Any] = {}
+"""The `precision` and `draft` of `patch_paddlenlp`, for models that `accelerate` has not seen."""
 
 
 def accelerate(
@@ -67,7 +59,7 @@ def accelerate(
     thread_count(threads)
     _check(model, ("generate", *_REPLACED_BY_THE_ENGINE))
     weights = LiveWeights(_pack, precision, threads, kinds.SWITCH.check("frozen", frozen), draft)
-    weights.current(model, choose_precision(precision, False, model))
+    weights.current(model)
     vars(model).pop(_PATCH_WEIGHTS, None)
     vars(model)[_WEIGHTS] = weights
     vars(model)["generate"] = functools.partial(_generate_accelerated, model)
@@ -75,16 +67,11 @@ def accelerate(
 
 
 def _generate_accelerated(model: PretrainedModel, /, *args: Any, **kwargs: Any) -> Any:
-    return generate(type(model).generate, PatchSettings(), model, *args, **kwargs)
+    return generate(type(model).generate, model, *args, **kwargs)
 
 
 def generate(
-    native: Callable[..., Any],
-    settings: PatchSettings,
-    model: PretrainedModel,
-    /,
-    *args: Any,
-    **kwargs: Any,
+    native: Callable[..., Any], model: PretrainedModel, /, *args: Any, **kwargs: Any
 ) -> Any:
     """Stands in for `native`, PaddleNLP's `generate`, which it calls unless `use_fast` is on."""
     for name, value in zip(_POSITIONAL, args, strict=False):
@@ -110,9 +97,8 @@ def generate(
     call = NativeCall(model, kwargs)
     if (weights := vars(model).get(_WEIGHTS)) is None:
         weights = vars(model).setdefault(_PATCH_WEIGHTS, LiveWeights(_pack))
-        weights.precision, weights.draft = settings.precision, settings.draft
-    precision = choose_precision(weights.precision, call.use_fp16_decoding, model)
-    return call.run(weights.current(model, precision))
+        vars(weights).update(patch_settings)
+    return call.run(weights.current(model, call.use_fp16_decoding))
 
 
 def wants_fast(kwargs: dict[str, Any]) -> bool | None:

@@ -21,7 +21,7 @@ from fast_generation.errors import (
 )
 from fast_generation.options.definition import OPTIONS
 from fast_generation.options.layers import Layer, Settings
-from fast_generation.wrappers.base import ignore_library
+from fast_generation.wrappers.base import checked_token, ignore_library
 from fast_generation.wrappers.call import WrapperCall, prepare
 from fast_generation.wrappers.paddle_op import TENSOR_TYPES, FusedModel, Tensor, as_tensor
 
@@ -78,7 +78,8 @@ class NativeCall:
         ignore_library("decoding_lib", self._take("decoding_lib"))
         self.use_fp16_decoding = self._take("use_fp16_decoding")
         self._drop_prompt = kinds.SWITCH.check("trunc_input", self._take("trunc_input"))
-        self._bos, self._pad = map(self._token, ("bos_token_id", "pad_token_id"))
+        self._bos = checked_token("bos_token_id", self._take_or_models("bos_token_id"))
+        self._pad = checked_token("pad_token_id", self._take_or_models("pad_token_id"))
 
     def _take(self, name: str) -> Any:
         return self._keywords.pop(name, getattr(self._config, name, None))
@@ -86,10 +87,6 @@ class NativeCall:
     def _take_or_models(self, name: str) -> Any:
         value = self._take(name)
         return getattr(self._model.config, name) if value is None else value
-
-    def _token(self, name: str) -> int | None:
-        value = self._take_or_models(name)
-        return None if value is None else int(kinds.INTEGER.check(name, value))
 
     def run(self, fused: FusedModel) -> tuple[Tensor, Tensor]:
         """`(ids, scores)`: int64 [B * R, T] with the pad id after a row's end, and [B * R, 1]."""

@@ -11,6 +11,7 @@ import paddle
 from fast_generation.engine.binding import checksum
 from fast_generation.errors import InvalidValueError
 from fast_generation.spec import PackedModel
+from fast_generation.wrappers.base import choose_precision
 from fast_generation.wrappers.paddle_op import FusedModel, gpu_of
 
 Layer = Any
@@ -31,8 +32,9 @@ class LiveWeights:
     def __reduce__(self) -> tuple[Any, ...]:
         return LiveWeights, (self.pack, self.precision, self.threads, self.frozen, self.draft)
 
-    def current(self, layer: Layer, precision: str) -> FusedModel:
+    def current(self, layer: Layer, use_fp16: bool = False) -> FusedModel:
         """The engine's form of `layer` as it is now; if frozen, as it was when it was packed."""
+        precision = choose_precision(self.precision, use_fp16, layer)
         fused, packed_from = self._packed or (None, None)
         if fused is not None and (fused.precision, fused.draft) != (precision, self.draft):
             fused = None

@@ -63,7 +63,7 @@ class Wrapper(paddle.nn.Layer):
     """
 
     _model_class: ClassVar[type]
-    trans_out = False
+    _takes_trans_out: ClassVar[bool] = False
     _signature: ClassVar[dict[str, Any]]
     _model: Any
 
@@ -89,8 +89,13 @@ class Wrapper(paddle.nn.Layer):
         threads: int | None = None,
         draft: str | None = "auto",
         take_weights: bool = False,
+        trans_out: bool = False,
     ) -> None:
         super().__init__()
+        self.trans_out = kinds.SWITCH.check("trans_out", trans_out)
+        if trans_out and not self._takes_trans_out:
+            message = f"{type(self).__name__} takes no trans_out; its ids are always time-major"
+            raise InvalidTypeError(message, option="trans_out", code="not_applicable")
         if not isinstance(model, self._model_class):
             raise InvalidTypeError(
                 f"model is a {type(model).__name__}; {type(self).__name__} needs a "
@@ -152,7 +157,7 @@ class Wrapper(paddle.nn.Layer):
                 if type(value) is not type(default) or value != default:
                     arguments[name] = value
 
-        bos, pad = (self._token(name, arguments) for name in ("bos_token_id", "pad_token_id"))
+        bos, pad = (checked_token(n, arguments.pop(n)) for n in ("bos_token_id", "pad_token_id"))
         pad = settings.get("pad_token_id") if pad is None else pad
         layout = {"pad_token_id": pad, "time_major": not self.trans_out}
         own = {name: settings.get(name) for name in _FROM_MODEL}
@@ -165,11 +170,6 @@ class Wrapper(paddle.nn.Layer):
         """Adds what is particular to the kind of model, such as the meaning of `bos_token_id`."""
         raise NotImplementedError
 
-    @staticmethod
-    def _token(name: str, arguments: dict[str, Any]) -> int | None:
-        value = arguments.pop(name)
-        return None if value is None else int(kinds.INTEGER.check(name, value))
 
-
-def pop_trans_out(kwargs: dict[str, Any]) -> bool:
-    return bool(kinds.SWITCH.check("trans_out", kwargs.pop("trans_out", False)))
+def checked_token(name: str, value: Any) -> int | None:
+    return None if value is None else int(kinds.INTEGER.check(name, value))

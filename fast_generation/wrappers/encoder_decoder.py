@@ -13,7 +13,7 @@ from paddlenlp import transformers
 from paddlenlp.transformers.model_outputs import ModelOutput
 
 from fast_generation.options.layers import Layer
-from fast_generation.wrappers.base import Wrapper, pop_trans_out
+from fast_generation.wrappers.base import Wrapper
 from fast_generation.wrappers.call import WrapperCall
 from fast_generation.wrappers.paddle_op import Tensor
 
@@ -82,9 +82,7 @@ class FasterBART(_EncoderDecoder):
         return self._generate(locals())
 
 
-class FasterMBART(_EncoderDecoder):
-    _model_class = transformers.MBartForConditionalGeneration
-
+class _WithEncoderSwitch(_EncoderDecoder):
     def __init__(
         self,
         model: paddle.nn.Layer,
@@ -95,6 +93,10 @@ class FasterMBART(_EncoderDecoder):
     ) -> None:
         super().__init__(model, decoding_lib, use_fp16_decoding, **kwargs)
         self.enable_fast_encoder = enable_fast_encoder
+
+
+class FasterMBART(_WithEncoderSwitch):
+    _model_class = transformers.MBartForConditionalGeneration
 
     def forward(
         self,
@@ -123,22 +125,11 @@ class FasterMBART(_EncoderDecoder):
         return self._generate(locals())
 
 
-class FasterPegasus(_EncoderDecoder):
+class FasterPegasus(_WithEncoderSwitch):
     """With `trans_out=True`, time is the last axis of the ids."""
 
     _model_class = transformers.PegasusForConditionalGeneration
-
-    def __init__(
-        self,
-        model: paddle.nn.Layer,
-        decoding_lib: str | None = None,
-        use_fp16_decoding: bool = False,
-        enable_fast_encoder: bool = False,
-        **kwargs: Any,
-    ) -> None:
-        trans_out = pop_trans_out(kwargs)
-        super().__init__(model, decoding_lib, use_fp16_decoding, **kwargs)
-        self.enable_fast_encoder, self.trans_out = enable_fast_encoder, trans_out
+    _takes_trans_out = True
 
     def forward(
         self,

@@ -16,7 +16,7 @@ from fast_generation.errors import InvalidTypeError, InvalidValueError
 from fast_generation.models.blueprint import make_stack
 from fast_generation.spec import PackedModel, Spec, Stack
 from fast_generation.wrappers.accelerate_weights import Layer, LiveWeights, own_code
-from fast_generation.wrappers.base import choose_precision, ignore_library
+from fast_generation.wrappers.base import ignore_library
 from fast_generation.wrappers.paddle_op import Tensor
 
 _WEIGHTS = "_fast_encoder_weights"
@@ -49,7 +49,7 @@ def enable_fast_encoder(
             continue
         enabled[encoder] = LiveWeights(_pack, precision)
         if encoder not in covered:  # the others are packed only if they are called directly
-            enabled[encoder].current(encoder, choose_precision(precision, False, encoder))
+            enabled[encoder].current(encoder)
             covered.update(_layers(encoder))
     for encoder, weights in enabled.items():
         encoder.__dict__.update({_WEIGHTS: weights, "forward": types.MethodType(forward, encoder)})
@@ -82,9 +82,8 @@ def forward(
                 option=name,
                 code="not_applicable",
             )
-    weights = vars(self)[_WEIGHTS]
     with paddle.base.dygraph.guard():  # a trace has no values to read
-        fused = weights.current(self, choose_precision(weights.precision, False, self))
+        fused = vars(self)[_WEIGHTS].current(self)
     if not paddle.in_dynamic_mode():
         self.add_sublayer(_TRACED, fused)  # where `paddle.jit.save` looks for a graph's weights
     mask = None if src_mask is None else _padding_mask(src_mask, src)

@@ -21,10 +21,10 @@ import fast_generation
 from fast_generation.engine.binding import check_draft
 from fast_generation.engine.packing import check_precision
 from fast_generation.errors import InvalidValueError
-from fast_generation.wrappers.accelerate import PatchSettings, generate, override, wants_fast
+from fast_generation.wrappers.accelerate import generate, override, patch_settings, wants_fast
 
 _OPS = "paddlenlp.ops"
-_SETTINGS = "fast_generation_settings"
+_PATCHED = "fast_generation_patched"
 _OLD_HOMES = {
     "fast_transformer": (
         *(name for name in fast_generation.__all__ if name.startswith("Faster")),
@@ -48,9 +48,8 @@ def patch_paddlenlp(*, precision: str | None = None, draft: str | None = "auto")
     """
     if precision is not None:
         check_precision(precision)
-    settings = PatchSettings(precision, check_draft(draft, precision or "float32"))
-    if hasattr(GenerationMixin.generate, _SETTINGS):
-        vars(getattr(GenerationMixin.generate, _SETTINGS)).update(vars(settings))
+    patch_settings.update(precision=precision, draft=check_draft(draft, precision or "float32"))
+    if hasattr(GenerationMixin.generate, _PATCHED):
         return
     for home, names in _OLD_HOMES.items():
         for module in (_module(_OPS), _module(f"{_OPS}.fast_transformer.transformer.{home}")):
@@ -62,7 +61,7 @@ def patch_paddlenlp(*, precision: str | None = None, draft: str | None = "auto")
         task._run_model = _on_the_engine(task._run_model)
     questions = QuestionGenerationTask
     questions._run_model = _with_scalar_scores(questions._run_model)
-    GenerationMixin.generate = _with_fast_branch(GenerationMixin.generate, settings)
+    GenerationMixin.generate = _with_fast_branch(GenerationMixin.generate)
 
 
 def _module(name: str) -> ModuleType:
@@ -86,12 +85,12 @@ def _load_extension(native: Callable[..., Any] | None, name: str, *args: Any, **
     return native(name, *args, **kwargs)
 
 
-def _with_fast_branch(native: Callable[..., Any], settings: PatchSettings) -> Callable[..., Any]:
+def _with_fast_branch(native: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(native)
     def patched(self: Any, *args: Any, **kwargs: Any) -> Any:
-        return generate(native, settings, self, *args, **kwargs)
+        return generate(native, self, *args, **kwargs)
 
-    vars(patched)[_SETTINGS] = settings
+    vars(patched)[_PATCHED] = True
     return patched
 
 

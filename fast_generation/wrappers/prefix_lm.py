@@ -9,7 +9,7 @@ import paddle
 from paddlenlp import transformers
 
 from fast_generation.options.layers import Layer
-from fast_generation.wrappers.base import Wrapper, pop_trans_out
+from fast_generation.wrappers.base import Wrapper
 from fast_generation.wrappers.call import WrapperCall
 from fast_generation.wrappers.paddle_op import Tensor
 
@@ -108,21 +108,11 @@ class FasterUnifiedTransformer(_PrefixLM):
 
 
 class FasterUNIMOText(_PrefixLM):
-    """`kwargs` are the keywords of `Wrapper`, and `trans_out`, which makes time the last axis."""
+    """With `trans_out=True`, time is the last axis of the ids."""
 
     _model_class = transformers.UNIMOLMHeadModel
     _restarts_positions = True
-
-    def __init__(
-        self,
-        model: paddle.nn.Layer,
-        decoding_lib: str | None = None,
-        use_fp16_decoding: bool = False,
-        **kwargs: Any,
-    ) -> None:
-        trans_out = pop_trans_out(kwargs)
-        super().__init__(model, decoding_lib, use_fp16_decoding, **kwargs)
-        self.trans_out = trans_out
+    _takes_trans_out = True
 
     def forward(
         self,

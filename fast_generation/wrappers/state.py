@@ -30,3 +30,14 @@ def load_state(model: paddle.nn.Layer, state: Mapping[str, Any], argument: str) 
     for name, parameter in own.items():
         if name in state:
             parameter.set_value(paddle.to_tensor(state[name]).astype(parameter.dtype))
+
+
+class RepackOnLoad(paddle.nn.Layer):
+    """A layer that owns its parameters, and calls its own `refresh` whenever they are loaded."""
+
+    def set_state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        result = super().set_state_dict(*args, **kwargs)
+        self.refresh()
+        return result
+
+    set_dict = load_dict = set_state_dict

@@ -22,7 +22,7 @@ from fast_generation.spec import PackedModel
 from fast_generation.wrappers.base import choose_precision, ignore_library
 from fast_generation.wrappers.call import SignatureDefault, WrapperCall, run
 from fast_generation.wrappers.paddle_op import FusedModel, Tensor, gpu_of, untraced
-from fast_generation.wrappers.state import load_state
+from fast_generation.wrappers.state import RepackOnLoad, load_state
 
 # Refusals name an option as the constructor does.
 _NAMES = {
@@ -61,7 +61,7 @@ def _load_learned_weights(model: TransformerModel, state: Mapping[str, Any], arg
     load_state(model, state, argument)
 
 
-class FasterTransformer(TransformerModel):
+class FasterTransformer(RepackOnLoad, TransformerModel):
     """`max_length` sizes the position table, and `max_out_len` limits the new tokens."""
 
     def __init__(
@@ -173,13 +173,6 @@ class FasterTransformer(TransformerModel):
         self.load(init_from_params)
         with paddle.base.dygraph.guard():
             self._fused.fill_scope(place)
-
-    def set_state_dict(self, *args: Any, **kwargs: Any) -> Any:
-        result = super().set_state_dict(*args, **kwargs)
-        self.refresh()
-        return result
-
-    set_dict = load_dict = set_state_dict
 
     def refresh(self) -> None:
         """Repacks the parameters, after they were changed other than by loading."""

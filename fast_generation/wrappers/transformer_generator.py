@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import paddle
+from paddlenlp.transformers import InferTransformerModel, TransformerBeamSearchDecoder
 
 from fast_generation.common import kinds
 from fast_generation.errors import InvalidTypeError, InvalidValueError, OptionName
 from fast_generation.wrappers.call import SignatureDefault
-from fast_generation.wrappers.native_transformer import native_transformer
 from fast_generation.wrappers.paddle_op import Tensor
+from fast_generation.wrappers.state import RepackOnLoad
 from fast_generation.wrappers.transformer import FasterTransformer, load_checkpoint
 
 _FUSED_ONLY = {
@@ -32,7 +33,13 @@ _SETTINGS = {
 }
 
 
-class TransformerGenerator(paddle.nn.Layer):
+class _RepairedDecoder(TransformerBeamSearchDecoder):
+    def _merge_batch_beams_with_var_dim(self, c: Tensor) -> Tensor:
+        """The original reshapes with 0 for "keep this size", which an empty cache takes as 0."""
+        return c.flatten(0, 1)
+
+
+class TransformerGenerator(RepackOnLoad):
     """`transformer` is a `FasterTransformer` if `use_ft`, ReLU and `normalize_before` all hold.
 
     Otherwise it is PaddleNLP's `InferTransformerModel`, with that class's result layout.
@@ -96,7 +103,7 @@ class TransformerGenerator(paddle.nn.Layer):
                     option=name,
                     code="not_applicable",
                 )
-        self.transformer = native_transformer(
+        self.transformer = InferTransformerModel(
             *architecture,
             max_out_len=int(max_out_len),
             output_time_major=self.output_time_major,
@@ -105,6 +112,8 @@ class TransformerGenerator(paddle.nn.Layer):
             normalize_before=normalize_before,
             **common,
         )
+        if not paddle.__version__.startswith("2."):  # there the original works, and `flatten` fails
+            self.transformer.decode.__class__ = _RepairedDecoder
 
     def forward(self, src_word: Tensor, trg_word: Tensor | None = None, **keywords: Any) -> Any:
         """Ids [time, batch, slots], or [batch, time, slots] without `output_time_major`."""
@@ -123,13 +132,6 @@ class TransformerGenerator(paddle.nn.Layer):
             self.transformer.load(path, state_dict)
         else:
             load_checkpoint(self.transformer, path, state_dict, "path")
-
-    def set_state_dict(self, *args: Any, **kwargs: Any) -> Any:
-        result = super().set_state_dict(*args, **kwargs)
-        self.refresh()
-        return result
-
-    set_dict = load_dict = set_state_dict
 
     def refresh(self) -> None:
         """Repacks the parameters, after they were changed other than by loading."""
