@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from fast_generation.text.files import TokenizerFiles
 
 INCOMPLETE = "\ufffd"  # what an incomplete UTF-8 character decodes to
+BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")  # SentencePiece's token for a single byte
 
 _SPACED = (" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're")
 _START_OF_SPACED = re.compile(r" [ n'rv]*\Z")
@@ -57,9 +58,6 @@ class Tokenizer(ABC):
             return self.token_id(self.special[role])
         except KeyError:
             return None
-
-    def _ids_of(self, *roles: str) -> list[int]:
-        return [self.token_id(self.special[role]) for role in roles]
 
     def _clean(self, text: str) -> str:
         for spaced in _SPACED if self.cleans_spaces else ():

@@ -7,21 +7,17 @@ import logging
 import re
 import unicodedata
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar
+
+from tokenizers.models import WordPiece
 
 from fast_generation.common.forking import no_fork
 from fast_generation.text.base import VocabularyTokenizer
 from fast_generation.text.files import TokenizerFiles, blaming
 from fast_generation.text.kinds import DEFAULT_SPECIAL
 from fast_generation.text.pieces import open_pieces, pieces_of
-from fast_generation.text.wordpiece import (
-    is_chinese,
-    is_control,
-    is_punctuation,
-    split_word,
-    split_words,
-)
+from fast_generation.text.wordpiece import is_chinese, is_control, is_punctuation, split_words
 
 
 @functools.cache
@@ -43,6 +39,10 @@ def _numbered(lines: list[str]) -> dict[str, int]:
 
 
 class _WordPieceTokenizer(VocabularyTokenizer):
+    def _set_vocabulary(self, vocabulary: dict[str, int], also_special: Iterable[str] = ()) -> None:
+        super()._set_vocabulary(vocabulary, also_special)
+        self._pieces = WordPiece(self._ids, unk_token=self.special["unk_token"])
+
     def _split(self, text: str) -> list[str]:
         config = self.files.config
         lower, strip_accents = config.get("do_lower_case", True), config.get("strip_accents")
@@ -52,8 +52,7 @@ class _WordPieceTokenizer(VocabularyTokenizer):
             strip_accents=lower if strip_accents is None else strip_accents,
             split_chinese=config.get("tokenize_chinese_chars", True),
         )
-        unknown = self.special["unk_token"]
-        return [piece for word in words for piece in split_word(word, self._ids, unknown)]
+        return [piece.value for word in words for piece in self._pieces.tokenize(word)]
 
 
 class UnimoTokenizer(_WordPieceTokenizer):
@@ -92,7 +91,7 @@ class PegasusChineseTokenizer(_WordPieceTokenizer):
             renamed |= {"[unused2]": sentence_mask, "[unused3]": self.special["mask_token"]}
         tokens = (renamed.get(token, token) for token in files.lines("vocab.txt"))
         self._set_vocabulary({token: i for i, token in enumerate(tokens)}, renamed.values())
-        self.tail = self._ids_of("eos_token")
+        self.tail = [self.token_id(self.special["eos_token"])]
 
     def _split(self, text: str) -> list[str]:
         if self.files.config.get("do_lower_case", True):

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Sequence
 
 import tokenizers
 from tokenizers import AddedToken, Regex, decoders, models, normalizers, pre_tokenizers
 
-from fast_generation.text.base import Tokenizer
+from fast_generation.text.base import BYTE_TOKEN, Tokenizer
 from fast_generation.text.files import TokenizerFiles, blaming
 from fast_generation.text.kinds import DEFAULT_SPECIAL, frame
 
 # A text with this many characters is encoded as a batch, which frees the GIL but starts threads.
 _LONG_TEXT = 4000
-_BYTE_TOKEN = re.compile(r"<0x[0-9A-F]{2}>")
 _TOKENS_WITHOUT_MERGE = 500  # allows for padding tokens, and runs of spaces added by hand
 _TOKEN_FIELDS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 _QWEN2_WORDS = (
@@ -81,7 +79,7 @@ class LibraryTokenizer(Tokenizer):
         return super().decode_settled(ids[:end])
 
     def _continues_bytes(self, token_id: int) -> bool:
-        return bool(_BYTE_TOKEN.fullmatch(self.token(token_id) or "")) or not self._join([token_id])
+        return bool(BYTE_TOKEN.fullmatch(self.token(token_id) or "")) or not self._join([token_id])
 
     def _join(self, ids: Sequence[int]) -> str:
         return str(self._backend.decode(ids, skip_special_tokens=True))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import string
 import unicodedata
-from collections.abc import Container
 
 _CHINESE = (
     (0x3400, 0x4DBF),
@@ -16,7 +15,6 @@ _CHINESE = (
     (0x2F800, 0x2FA1F),
 )
 _LETTERS_USED_AS_SYMBOLS = "\u00ad\u00b2\u00ba\u3007\u00b5\u00d8\u014b\u01b1"
-_LONGEST_WORD = 100
 
 
 @functools.lru_cache(2**15)
@@ -46,18 +44,3 @@ def split_words(text: str, *, lower: bool, strip_accents: bool, split_chinese: b
         decomposed = unicodedata.normalize("NFD", text)
         text = "".join(char for char in decomposed if unicodedata.category(char) != "Mn")
     return "".join(f" {char} " if _stands_alone(char) else char for char in text).split()
-
-
-def split_word(word: str, vocabulary: Container[str], unknown: str) -> list[str]:
-    """Splits a word greedily into its longest known pieces, or returns `[unknown]` if it cannot."""
-    if len(word) > _LONGEST_WORD:
-        return [unknown]
-    pieces: list[str] = []
-    while word:
-        mark = "##" if pieces else ""
-        size = next((n for n in range(len(word), 0, -1) if mark + word[:n] in vocabulary), 0)
-        if not size:
-            return [unknown]
-        pieces.append(mark + word[:size])
-        word = word[size:]
-    return pieces

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import codecs
 import functools
-import re
 from collections.abc import Sequence
 from typing import Any
 
-from fast_generation.text.base import INCOMPLETE, Tokenizer
+from fast_generation.text.base import BYTE_TOKEN, INCOMPLETE, Tokenizer
 
 _IMPOSSIBLE = -9999.0  # OpenAI's stand-in for minus infinity, which JSON lacks
-_BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 # Byte-level vocabularies spell a visible byte as itself, and the others from U+0100 on.
 _INVISIBLE = [*range(33), *range(127, 161), 173]
 _TO_LATIN_1 = {256 + index: byte for index, byte in enumerate(_INVISIBLE)}
@@ -34,7 +32,7 @@ class TokenBytes:
             text = self._tokenizer.decode([*self._before, token_id])[self._skipped :]
         if INCOMPLETE in text:
             token = self._tokenizer.token(token_id) or ""
-            if byte := _BYTE_TOKEN.fullmatch(token):
+            if byte := BYTE_TOKEN.fullmatch(token):
                 return bytes.fromhex(byte[1])
             if INCOMPLETE not in token:
                 return token.translate(_TO_LATIN_1).encode("latin-1", "replace")
