@@ -61,7 +61,7 @@ def _has_weights(folder: Path) -> bool:
 
 
 def _download(argument: str, name: str, files: Sequence[str]) -> Path:
-    with _asking(argument, name, "it"):
+    with _hub_errors(argument, name, "it"):
         # Ask first, because snapshot_download has no timeout, and when a request fails it silently
         # returns whatever part of the repository is in the cache.
         hub.model_info(name, timeout=constants.HF_HUB_ETAG_TIMEOUT)
@@ -70,10 +70,10 @@ def _download(argument: str, name: str, files: Sequence[str]) -> Path:
 
 def _download_weights(name: str, folder: Path) -> None:
     def fetch(file: str) -> Path:
-        with _asking("source", name, file):
+        with _hub_errors("source", name, file):
             return Path(hub.hf_hub_download(name, file, revision=folder.name))
 
-    with _asking("source", name, "its list of files"):
+    with _hub_errors("source", name, "its list of files"):
         available = hub.list_repo_files(name, revision=folder.name)
     if (entry := next((file for file in WEIGHT_FILES if file in available), None)) is None:
         raise ValueError(f"{name} has no weights: it needs one of {', '.join(WEIGHT_FILES)}")
@@ -82,7 +82,7 @@ def _download_weights(name: str, folder: Path) -> None:
 
 
 @contextmanager
-def _asking(argument: str, name: str, what: str) -> Iterator[None]:
+def _hub_errors(argument: str, name: str, what: str) -> Iterator[None]:
     """Turns any error of the hub client into a ValueError. Their types vary with its version."""
     from huggingface_hub import errors
 

@@ -13,7 +13,7 @@ _INTERRUPTED, _BROKEN_PIPE = 130, 141  # 128 + the signal, as a shell reports th
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Returns the exit status. A failure is one line on stderr."""
+    """Runs a command and returns its exit status. A failure prints one line on stderr."""
     try:
         words = sys.argv[1:] if arguments is None else arguments
         if (name := flags.command_name(words)) in flags.STANDALONE:

@@ -18,8 +18,8 @@ PORTION_ROWS = 4096
 PORTION_CHARACTERS = 8_000_000
 
 
-def with_flags(rows: Iterable[Row], arguments: Namespace, usual_seed: int) -> Iterator[Row]:
-    """Hands out `--seed` or `--target`. Bad rows count, so that mending one changes no other."""
+def add_flags(rows: Iterable[Row], arguments: Namespace, usual_seed: int) -> Iterator[Row]:
+    """Gives each row its `--seed` or `--target`. Bad rows count, so fixing one shifts no other."""
     values: Iterable[Any]
     if arguments.command == "score":
         name, given = "target", arguments.target
@@ -57,18 +57,18 @@ def portions(rows: Iterable[Row]) -> Iterator[list[Row]]:
 
 
 def mark_bad_rows(rows: Sequence[Row], task: Task, source: str) -> list[Row]:
-    """`rows`, with a fault on each that the model refuses. Raises if the options are at fault."""
+    """Sets `fault` on each row that the model refuses. Raises if the options are to blame."""
     readable = [row for row in rows if not row.fault]
     faults = dict(_refusals(readable, task))
     if readable and len(faults) == len(readable):
         first = readable[0]
-        if any(_refusals([task.harmless(first)], task)):
+        if any(_refusals([task.minimal_row(first)], task)):
             raise ValueError(f"line {first.line} of {source}: {faults[first.line]}")
     return [dataclasses.replace(r, fault=faults[r.line]) if r.line in faults else r for r in rows]
 
 
 def _refusals(rows: Sequence[Row], task: Task) -> Iterator[tuple[int | None, str]]:
-    """Most portions hold no bad row, and take one check."""
+    """Yields each bad row's line and fault. Rows are checked singly only if the batch fails."""
     try:
         task.check(rows)
     except InvalidArgumentError as error:
@@ -79,8 +79,8 @@ def _refusals(rows: Sequence[Row], task: Task) -> Iterator[tuple[int | None, str
                 yield from _refusals([row], task)
 
 
-def outcomes(rows: Sequence[Row], task: Task, progress: Progress) -> Iterator[tuple[Row, str]]:
-    """Each row and what to write for it. One that fails while it runs gets a fault and no text."""
+def run_rows(rows: Sequence[Row], task: Task, progress: Progress) -> Iterator[tuple[Row, str]]:
+    """Yields each row with its output. A row that fails while running gets a fault and no text."""
     done = 0
     try:
         for text in task.run(rows, progress):
@@ -92,7 +92,7 @@ def outcomes(rows: Sequence[Row], task: Task, progress: Progress) -> Iterator[tu
             return
         size = max(len(rows) // 64, 1)  # so that each further failure costs less
         for start in range(done, len(rows), size):
-            yield from outcomes(rows[start : start + size], task, counted_from(start, progress))
+            yield from run_rows(rows[start : start + size], task, counted_from(start, progress))
 
 
 def counted_from(start: int, progress: Progress) -> Progress:

@@ -10,7 +10,7 @@ from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from fast_generation.cli.bad_rows import counted_from, mark_bad_rows, outcomes, portions, with_flags
+from fast_generation.cli.bad_rows import add_flags, counted_from, mark_bad_rows, portions, run_rows
 from fast_generation.cli.bench import compare
 from fast_generation.cli.bench import table as bench_table
 from fast_generation.cli.bench.trial import Workload
@@ -19,7 +19,7 @@ from fast_generation.cli.files.output import Output
 from fast_generation.cli.files.records import Source
 from fast_generation.cli.files.resuming import Resumption
 from fast_generation.cli.flags import UsageError
-from fast_generation.cli.tasks import Generation, Scoring, Task, call_of
+from fast_generation.cli.tasks import GenerateTask, ScoreTask, Task, call_arguments
 from fast_generation.common.terminal import ProgressBar, notice
 from fast_generation.errors import InputName, InvalidArgumentError
 from fast_generation.loading import load
@@ -29,31 +29,32 @@ _REFUSED, _SOME_ROWS_BAD = 1, 3
 
 
 def generate(arguments: Namespace) -> int:
-    return (_run_texts if arguments.texts else _run_file)(Generation, arguments)
+    return (_run_texts if arguments.texts else _run_file)(GenerateTask, arguments)
 
 
 def score(arguments: Namespace) -> int:
-    return (_run_texts if arguments.texts else _run_file)(Scoring, arguments)
+    return (_run_texts if arguments.texts else _run_file)(ScoreTask, arguments)
 
 
 def bench(arguments: Namespace) -> int:
     name, rows = "", [Row(None, text) for text in arguments.texts or bench_table.TEXTS]
     if arguments.input:
-        with _source(arguments, Generation.FIELDS) as source:
+        with _source(arguments, GenerateTask.FIELDS) as source:
             name, rows = source.name, list(source)
     if bad := next((row for row in rows if row.fault), None):
         raise ValueError(f"line {bad.line} of {name}: {bad.fault}")
     if not rows:
         raise ValueError("there is nothing to measure; leave out --input for the built-in texts")
-    rows = list(with_flags(rows, arguments, bench_table.SEED))
+    rows = list(add_flags(rows, arguments, bench_table.SEED))
     options, size = bench_table.DEFAULT_OPTIONS | arguments.options, arguments.batch_size
     batches = {
-        i: call_of(rows[i : i + size], options, arguments.chat) for i in range(0, len(rows), size)
+        i: call_arguments(rows[i : i + size], options, arguments.chat)
+        for i in range(0, len(rows), size)
     }
     loading = dict(arguments.load)
     precisions = loading.pop("precision", None)
     workload = Workload(arguments.model, loading, batches, arguments.rounds)
-    with Output(arguments.output) as output, _located(rows, name):
+    with Output(arguments.output) as output, _with_line_numbers(rows, name):
         for index, report in enumerate(compare(workload, precisions)):
             if index == 0 and not arguments.json:
                 output.write(bench_table.heading(report))
@@ -62,13 +63,13 @@ def bench(arguments: Namespace) -> int:
 
 
 def _run_texts(kind: type[Task], arguments: Namespace) -> int:
-    """The texts of the command line are run all or none."""
+    """Runs the texts of the command line. If one is refused, none is run."""
     texts = (Row(None, text) for text in arguments.texts)
     with Output(arguments.output) as output:
         task = kind(load(arguments.model, **arguments.load), arguments)
-        rows = list(with_flags(texts, arguments, task.exported.get("seed", secrets.randbits(63))))
+        rows = list(add_flags(texts, arguments, task.exported.get("seed", secrets.randbits(63))))
         to_terminal = not (arguments.output or arguments.json) and sys.stdout.isatty()
-        if to_terminal and isinstance(task, Generation) and (pieces := task.stream(rows)):
+        if to_terminal and isinstance(task, GenerateTask) and (pieces := task.stream(rows)):
             for piece in pieces:
                 output.write(piece)
         else:
@@ -80,8 +81,8 @@ def _run_texts(kind: type[Task], arguments: Namespace) -> int:
     return 0
 
 
-class _Tally:
-    """Reports each bad row on stderr, and counts."""
+class _RowCounter:
+    """Counts the rows, and reports each bad one on stderr."""
 
     def __init__(self, source: str) -> None:
         self._source = source
@@ -97,37 +98,37 @@ class _Tally:
 
 def _run_file(kind: type[Task], arguments: Namespace) -> int:
     with _source(arguments, kind.FIELDS) as source, Output(arguments.output) as output:
-        resumption, tally = Resumption(output, arguments, source.digest), _Tally(source.name)
+        resumption, counter = Resumption(output, arguments, source.digest), _RowCounter(source.name)
         later = iter(source)
-        first = next(portions(later), [])  # a pipe's faults need not wait for the model
+        first = next(portions(later), [])  # so that a bad pipe is refused before the model loads
         generator = load(arguments.model, **arguments.load)
         resumption.check_model(generator)
         task = kind(generator, arguments)
         task.check([])
         lines_each, seed = task.lines_each(), task.exported.get("seed", resumption.seed)
         with ProgressBar(source.count) as bar:
-            for portion in portions(with_flags(itertools.chain(first, later), arguments, seed)):
-                tally.rows += len(portion)
-                good = tally.good(mark_bad_rows(portion, task, source.name))
-                if not (missing := tally.good(resumption.unfinished(good, lines_each))):
+            for portion in portions(add_flags(itertools.chain(first, later), arguments, seed)):
+                counter.rows += len(portion)
+                good = counter.good(mark_bad_rows(portion, task, source.name))
+                if not (missing := counter.good(resumption.unfinished(good, lines_each))):
                     continue
                 resumption.begin()
-                progress = counted_from(tally.rows - len(missing), bar.update)
-                for row, text in outcomes(missing, task, progress):
-                    tally.good([row])
+                progress = counted_from(counter.rows - len(missing), bar.update)
+                for row, text in run_rows(missing, task, progress):
+                    counter.good([row])
                     with bar.lifted():
                         resumption.write(row, text, lines_each)
-        if tally.rows and tally.bad == tally.rows:
+        if counter.rows and counter.bad == counter.rows:
             return _REFUSED
-        resumption.finish(rows_left_out=tally.bad > 0)
+        resumption.finish(rows_left_out=counter.bad > 0)
     task.finish()
-    if not tally.rows:
+    if not counter.rows:
         notice(f"{source.name} holds no prompt")
-    for remark in source.remarks.values():
+    for remark in source.notices.values():
         notice(remark)
-    if tally.bad:
-        notice(f"{tally.bad} of {tally.rows} rows got no result")
-    return _SOME_ROWS_BAD if tally.bad else 0
+    if counter.bad:
+        notice(f"{counter.bad} of {counter.rows} rows got no result")
+    return _SOME_ROWS_BAD if counter.bad else 0
 
 
 def _source(arguments: Namespace, fields: Sequence[str]) -> Source:
@@ -140,8 +141,8 @@ def _source(arguments: Namespace, fields: Sequence[str]) -> Source:
 
 
 @contextlib.contextmanager
-def _located(rows: Sequence[Row], source: str) -> Iterator[None]:
-    """Names the line in a message about "input 7"."""
+def _with_line_numbers(rows: Sequence[Row], source: str) -> Iterator[None]:
+    """Rewrites "input 7" in an error as that input's line in the file."""
 
     def with_line(name: InputName) -> str:
         line = rows[name.index].line

@@ -64,7 +64,7 @@ class UsageError(ValueError):
 
 
 class Parser(argparse.ArgumentParser):
-    """Raises `UsageError` where argparse would exit, and takes no abbreviated flags."""
+    """A parser that raises `UsageError` instead of exiting, and takes no abbreviated flags."""
 
     def __init__(self, **settings: Any) -> None:
         settings["allow_abbrev"] = False
@@ -122,7 +122,7 @@ def _add(parser: Parser, title: str, options: Iterable[Option]) -> None:
 
 
 def _mark_bare_switches(words: Sequence[str], options: Iterable[Option]) -> list[str]:
-    """In `--do-sample "Hello"` the text is a prompt, and in `--do-sample false` it is not."""
+    """Rewrites a switch without a value as `--do-sample=true`, so that it swallows no prompt."""
     switches = {flag: o for o in options if o.kind in _SWITCH_KINDS for flag in _flags(o)}
     marked = list(words)
     for index, word in enumerate(words[: words.index("--") if "--" in words else len(words)]):
@@ -246,7 +246,7 @@ def _why_unknown(word: str, parser: Parser) -> str:
 
 
 def parse(words: Sequence[str]) -> argparse.Namespace:
-    """The command line of `generate`, `score` or `bench`, from the command's name on."""
+    """Parses the command line of `generate`, `score` or `bench`, from the command's name on."""
     name = command_name(words)
     end = words.index("--") if "--" in words else len(words)
     # A parser of its own, because a subparser cannot take texts between its flags.

@@ -16,15 +16,15 @@ from fast_generation.options.definition import FIRST_NAMES, OPTIONS
 from fast_generation.results import Result, Scored, to_json
 
 Progress = Callable[[int], object]
-"""Gets the number of finished inputs, several times a second."""
+"""A function that gets the number of finished inputs, several times a second."""
 
 _ONE_LINE = str.maketrans({"\n": "\\n", "\r": "\\r"})
 
 
-def call_of(
+def call_arguments(
     rows: Sequence[Row], options: Mapping[str, Any], chat: bool
 ) -> tuple[list[Any], dict[str, Any]]:
-    """The inputs and options of `Generator.generate`."""
+    """Returns the inputs and options with which `Generator` runs these rows."""
     own = {
         name: [row.fields.get(name, options.get(name)) for row in rows]
         for name in {name for row in rows for name in row.fields}
@@ -36,14 +36,16 @@ def call_of(
 
 
 class Task(ABC):
+    """One command's way of checking, running and printing rows."""
+
     FIELDS: tuple[str, ...]
-    """What a row may add to its input."""
+    """The per-input options that a row may set."""
 
     def __init__(self, generator: Generator, arguments: Namespace) -> None:
         self._generator, self._arguments = generator, arguments
         defaults = generator.defaults.settings
         self.exported = {name: defaults.value(name) for name in self.FIELDS if name in defaults}
-        """An export's own values, which hold where neither a flag nor the row has one."""
+        """An export's values for `FIELDS`. They apply unless a flag or the row sets one."""
 
     @abstractmethod
     def check(self, rows: Sequence[Row]) -> None:
@@ -51,28 +53,28 @@ class Task(ABC):
 
     @abstractmethod
     def run(self, rows: Sequence[Row], progress: Progress) -> Iterator[str]:
-        """What is to be written, in the order of `rows`."""
+        """Yields each row's output, in the order of `rows`."""
 
     def lines_each(self) -> int:
-        """The lines that a result takes as a rule."""
+        """Returns how many lines a result usually takes."""
         return 1
 
     def finish(self) -> None:  # noqa: B027
-        """Says what the user should know about the whole run."""
+        """Prints any notices about the whole run."""
 
-    def harmless(self, like: Row) -> Row:
-        """A row that only the options could get refused."""
+    def minimal_row(self, like: Row) -> Row:
+        """Returns the shortest valid row. If even that is refused, the options are to blame."""
         shortest = "a" if self._generator.tokenizer else [0]
         return Row(like.line, shortest, {"target": shortest} if "target" in like.fields else {})
 
-    def _written(self, row: Row, result: Any, lines: Sequence[str]) -> str:
+    def _format(self, row: Row, result: Any, lines: Sequence[str]) -> str:
         if self._arguments.json:
             return to_json(result, **{"line": row.line} if row.line else {}) + "\n"
         number = f"{row.line}\t" if self._arguments.line_numbers else ""
         return "".join(f"{number}{line}\n" for line in lines)
 
 
-class Generation(Task):
+class GenerateTask(Task):
     # A user's file may have a column that is named like a later option, and means something else.
     FIELDS = tuple(name for name, o in OPTIONS.items() if o.per_input and name in FIRST_NAMES)
     _texts = _cut_texts = _cut_at = 0
@@ -88,10 +90,10 @@ class Generation(Task):
                 for each in result.hypotheses
             ]
             lines = [text.translate(_ONE_LINE) for text in texts] if row.line else texts
-            yield self._written(row, result, lines or [""])
+            yield self._format(row, result, lines or [""])
 
     def stream(self, rows: Sequence[Row]) -> Iterator[str] | None:
-        """The pieces of a lone text as they come; None if these rows or options have none."""
+        """Returns a single text's pieces as they come, or None if the call cannot stream."""
         options = self._generator.resolve(**self._arguments.options)
         streams = len(rows) == options.hypotheses == 1 and options.grows
         return self._pieces(rows) if streams and self._generator.tokenizer else None
@@ -109,7 +111,7 @@ class Generation(Task):
 
     def _submit(self, rows: Sequence[Row]) -> Submission:
         options = self.exported | self._arguments.options | {"seed": None}  # each row has its own
-        inputs, options = call_of(rows, options, self._arguments.chat)
+        inputs, options = call_arguments(rows, options, self._arguments.chat)
         return self._generator.submit(inputs, **options)
 
     def _pieces(self, rows: Sequence[Row]) -> Iterator[str]:
@@ -126,23 +128,23 @@ class Generation(Task):
             self._cut_at = max(self._cut_at, len(result.ids))
 
 
-class Scoring(Task):
+class ScoreTask(Task):
     FIELDS = ("target",)
 
     def check(self, rows: Sequence[Row]) -> None:
-        for scores in self._passes(rows):
+        for scores in self._calls(rows):
             scores.close()
 
     def run(self, rows: Sequence[Row], progress: Progress) -> Iterator[str]:
-        scores = itertools.chain.from_iterable(self._passes(rows))
+        scores = itertools.chain.from_iterable(self._calls(rows))
         for done, (scored, row) in enumerate(zip(scores, rows), 1):
-            yield self._written(row, scored, [f"{scored.score:.4f}"])
+            yield self._format(row, scored, [f"{scored.score:.4f}"])
             progress(done)
 
-    def _passes(self, rows: Sequence[Row]) -> Iterator[abc.Generator[Scored, None, None]]:
-        """A pass has targets for all its inputs or for none. An empty one checks the options."""
+    def _calls(self, rows: Sequence[Row]) -> Iterator[abc.Generator[Scored, None, None]]:
+        """Splits the rows into scoring calls, which have targets for all inputs or for none."""
         groups = [list(g) for _, g in itertools.groupby(rows, lambda row: "target" in row.fields)]
-        for group in groups or [[]]:
-            inputs, options = call_of(group, self._arguments.options, chat=False)
+        for group in groups or [[]]:  # a call without inputs checks the options
+            inputs, options = call_arguments(group, self._arguments.options, chat=False)
             targets = options.pop("target", None)
             yield self._generator.iter_scores(inputs, targets, **options)

@@ -25,10 +25,11 @@ show = _Short().repr
 class Kind:
     description: str
     convert: Callable[[Any], Any]
-    """Gives plain Python values, or raises a bare TypeError or ValueError."""
+    """Converts a value to plain Python types, or raises a bare TypeError or ValueError."""
     parse: Callable[[str], Any] | None = json.loads
     """Reads a command-line word; None if there can be no flag."""
     measured: bool = True
+    """Whether `check` refuses a list with too many entries."""
 
     def check(self, name: Subject, value: Any) -> Any:
         if self.measured:
@@ -54,7 +55,7 @@ def entries(value: Any, depth: int = 2) -> int:
 
 
 def plain(value: Any) -> Any:
-    """NumPy and Paddle values as Python's, and tuples and ranges as lists."""
+    """Converts NumPy and Paddle values to Python's, and tuples and ranges to lists."""
     if hasattr(value, "tolist"):
         return value.tolist()
     return list(value) if isinstance(value, tuple | range) else value
@@ -149,12 +150,12 @@ def _prompt(value: Any) -> str | list[int]:
 
 
 def _parse_list(word: str) -> Any:
-    """ "1,2" or "[1, 2]"."""
+    """Parses "1,2" or "[1, 2]"."""
     return json.loads(word if word.startswith("[") else f"[{word}]")
 
 
 def _parse_slices(word: str) -> list[slice]:
-    """ "0:10,500:"."""
+    """Parses a list of slices, such as "0:10,500:"."""
     bounds = (part.split(":") for part in word.split(","))
     return [slice(int(begin or 0), int(end) if end else None) for begin, end in bounds]
 

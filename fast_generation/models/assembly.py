@@ -57,7 +57,7 @@ def check(blueprint: Blueprint) -> None:
 
 
 def _why_needed(blueprint: Blueprint, key: str) -> str | None:
-    """A remedy, unless the unused tensor is a buffer or belongs to another task's head."""
+    """Returns a remedy, or None if the unused tensor is a buffer or part of another task's head."""
     if key.removesuffix(".weight").rpartition(".")[0] in blueprint.modules:
         return "merge any adapter or quantisation scale into the weights, and leave it out"
     for container, layers in blueprint.containers.items():
@@ -83,7 +83,7 @@ def refuse_unless_finite(blueprint: Blueprint, names: Iterable[str]) -> None:
 
 
 def read_stored(blueprint: Blueprint, name: str) -> Array:
-    """As float32, and a matrix as [inputs, outputs]."""
+    """Reads a tensor as float32, and a matrix as [inputs, outputs]."""
     stored = blueprint.stored[name]
     try:
         values = blueprint.weights[stored.key].read()
@@ -119,7 +119,7 @@ def _equal(blueprint: Blueprint, first: str, second: str) -> bool:
 
 
 def find_ties(blueprint: Blueprint) -> dict[str, str]:
-    """For each tensor that equals another, the name under which they are stored."""
+    """Maps each tensor that equals another to the name under which both are stored."""
     ties: dict[str, str] = {}
     for group in _TIEABLE:
         for first, second in combinations([name for name in group if name in blueprint.stored], 2):

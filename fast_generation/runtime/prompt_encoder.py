@@ -1,4 +1,4 @@
-"""A user's inputs (text, ids or chat messages) as the rows that the engine takes."""
+"""Encodes a user's inputs (text, ids or chat messages) as the rows that the engine takes."""
 
 from __future__ import annotations
 
@@ -32,17 +32,17 @@ _RELATIVE_OFFSET = 128  # dialogue_encode's max_response_len
 
 
 def _rows(value: Any) -> Any:
-    """As `plain`, but a large array's rows stay arrays until each is measured."""
+    """Like `kinds.plain`, but leaves a large array's rows unconverted until each is checked."""
     if hasattr(value, "__array__") and kinds.entries(value) > limits.ENTRIES:
         array = np.asarray(value)
         if array.ndim > 1 or array.dtype.kind in "OU":
             return list(array)
-        return [array]  # too long for one input, and that is what it will be told
+        return [array]  # as one input, which is then refused as too long
     return [value] if isinstance(value, range) and value[limits.ENTRIES :] else kinds.plain(value)
 
 
 def as_list(name: str, inputs: Any) -> Sequence[Any]:
-    """`inputs` as one item per input. A lone string is a list of one."""
+    """Returns one item per input. A lone string becomes a list of one."""
     if isinstance(inputs := _rows(inputs), str):
         return [inputs]
     if isinstance(inputs, bytes | Mapping | set) or not isinstance(inputs, Iterable):
@@ -56,7 +56,7 @@ def _is_id(value: Any) -> bool:
 
 
 def per_input(name: str, value: Any, count: int) -> Sequence[Any]:
-    """An option that holds one text or id list for all inputs, or one for each."""
+    """Expands an option's text or id list, given for all inputs or for each, to one per input."""
     value = _rows(value)
     if not isinstance(value, list) or all(map(_is_id, value[: limits.ENTRIES])):
         return [value] * count
@@ -129,7 +129,7 @@ class PromptEncoder:
     def _encode(
         self, name: Subject, text: str, most: int, *, keep_end: bool = False, target: bool = False
     ) -> list[int]:
-        """Of a text with far more than `most` tokens, only the start or the end is read."""
+        """Encodes text. If it has far more than `most` tokens, only its start or end is read."""
         tokenizer = self.need_tokenizer(name, text)
         limits.check(name, len(text), "characters", limits.CHARACTERS)
         try:
@@ -153,7 +153,7 @@ class PromptEncoder:
     def continuation(
         self, name: Subject, item: Any, head: Sequence[int] = (), *, target: bool = True
     ) -> list[int]:
-        """A prefix, a target or a static prompt. `head` goes before text; ids stay as they are."""
+        """Encodes a prefix, target or static prompt. `head` goes before text, not before ids."""
         ids = item = kinds.PROMPT.check(name, item)
         positions = self.decoder.max_positions
         if isinstance(item, str):
@@ -202,8 +202,8 @@ class PromptEncoder:
         title: Any = None,
         position_style: str = "continuous",
     ) -> Input:
-        """One input as the engine takes it. Beyond `limit` tokens, a prompt that is `continued`
-        loses its start, a dialogue its oldest turns, and any other input its end."""
+        """Encodes one input. Beyond `limit` tokens, a prompt that is `continued` loses its start,
+        a dialogue its oldest turns, and any other input its end."""
         keep_end = continued and not self.spec.encoder
         try:
             item = _checked_input(name, item, title)
@@ -246,7 +246,7 @@ class PromptEncoder:
     def _prefix_lm_row(
         self, name: Subject, item: Any, limit: int | None, title: str | None, position_style: str
     ) -> Input:
-        """The context, whose tokens all see each other, and then the start token."""
+        """Builds a prefix LM's row: a context whose tokens all see each other, then the start."""
         roles: list[int] = []
         if isinstance(item, str) and not self.dialogue:
             tokens = self._source_tokens(name, item, limit, title)
@@ -293,7 +293,7 @@ class PromptEncoder:
     def _dialogue_tokens(
         self, name: Subject, messages: Sequence[Mapping[str, str]], limit: int | None
     ) -> tuple[list[int], list[int]]:
-        """Tokens and their roles. A first, system message is PLATO's knowledge."""
+        """Returns the tokens and their roles. A leading system message is PLATO's knowledge."""
         start, separator = self._marks(name, messages[-1]["content"])
         for index, message in enumerate(messages):
             if message["role"] not in ("user", "assistant", *["system"] * (index == 0)):
@@ -325,7 +325,7 @@ class PromptEncoder:
 
 
 def refuse_truncation_of_ids(truncate: bool | int | None, spec: Spec) -> None:
-    """A wrapper or a graph cannot tell a prefix LM's marks from its text."""
+    """Refuses `truncate` for a prefix LM's ids, in which marks cannot be told from text."""
     if truncate and spec.kind == "prefix_lm":
         raise InvalidValueError(
             OptionName("truncate"),

@@ -51,7 +51,7 @@ class ModelFacts:
 
 @blamed_on(option="tokenizer", code="invalid_source")
 def open_tokenizer(source: Any, facts: ModelFacts) -> text.Tokenizer | None:
-    """`source` is a folder, a hub name, a PaddleNLP tokenizer or the Transformer's vocabulary."""
+    """Opens a folder, a hub name, a PaddleNLP tokenizer or the Transformer's vocabulary."""
     if not isinstance(source, str | os.PathLike):
         if facts.family == "transformer" and not hasattr(source, "tokenize"):
             return WordTokenizer(source, facts.token_ids)
@@ -74,7 +74,7 @@ def open_tokenizer(source: Any, facts: ModelFacts) -> text.Tokenizer | None:
 
 
 def checkpoint_tokenizer(source: Any, checkpoint: Checkpoint) -> text.Tokenizer | None:
-    """`source`, or without one the checkpoint's own tokenizer, if it has one."""
+    """Opens `source`, or without one the checkpoint's own tokenizer, if it has one."""
     if source is not None:
         return open_tokenizer(source, ModelFacts.of(checkpoint))
     own = checkpoint.folder
@@ -123,7 +123,7 @@ def _own_files(tokenizer: text.Tokenizer) -> list[Path]:
 
 
 def _bring_unsplit_tokens(tokenizer: text.Tokenizer, folder: Path) -> None:
-    """PLATO's config names a file of special tokens, which may lie anywhere."""
+    """Copies the file of special tokens that PLATO's config names, which may lie anywhere."""
     path = folder / "tokenizer_config.json"
     config = json.loads(path.read_bytes()) if path.is_file() else {}
     if listed := tokenizer.files.find(config.get("special_tokens_file") or ""):

@@ -17,7 +17,7 @@ from fast_generation.errors import InvalidTypeError, InvalidValueError, blamed_o
 from fast_generation.models import pack
 from fast_generation.spec import PackedModel
 from fast_generation.wrappers.accelerate_call import NativeCall
-from fast_generation.wrappers.accelerate_weights import LiveWeights, own_code
+from fast_generation.wrappers.accelerate_weights import LiveWeights, find_custom_code
 
 _WEIGHTS = "_fast_generation_weights"
 _PATCH_WEIGHTS = "_fast_generation_patch_weights"
@@ -36,7 +36,7 @@ _REPLACED_BY_THE_ENGINE = (
 )
 
 override: ContextVar[bool | None] = ContextVar("override", default=None)
-"""Outranks a call's `use_fast`. Taskflows set it, because their calls hard-code the keyword."""
+"""A value that overrides `use_fast`. Taskflows set it, since their calls hard-code the keyword."""
 patch_settings: dict[str, Any] = {}
 """The `precision` and `draft` of `patch_paddlenlp`, for models that `accelerate` has not seen."""
 
@@ -102,7 +102,7 @@ def generate(
 
 
 def wants_fast(kwargs: dict[str, Any]) -> bool | None:
-    """What `use_fast` and its older name say, or None if neither is given."""
+    """Returns the value of `use_fast` or its older name, or None if neither is given."""
     said = {
         name: bool(kinds.SWITCH.check(name, kwargs[name]))
         for name in _SWITCHES
@@ -131,7 +131,7 @@ def _check(model: PretrainedModel, methods: tuple[str, ...]) -> None:
             "language-model head, such as GPTForCausalLM or what load_paddle returns",
             option="model",
         )
-    if cause := own_code(model, methods):
+    if cause := find_custom_code(model, methods):
         raise InvalidValueError(
             f"{cause}, and the engine cannot run Python; "
             "generate with use_fast=False, or remove it",

@@ -1,4 +1,4 @@
-"""One call of PaddleNLP's `generate`: its arguments read, and its results laid out, as it does."""
+"""Runs a call of PaddleNLP's `generate` on the engine, with the same arguments and results."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _OPTIONS_OF_THE_MODEL = (
     "decoder_start_token_id",
     "no_repeat_ngram_size",
 )
-"""The model's config has the last word on these, where the generation config says None."""
+"""Options that come from the model's config if the generation config has None for them."""
 
 _OLD_NAMES = {"max_length": "max_new_tokens", "min_length": "min_new_tokens"}
 _IN_CONFIG = [name for name, option in OPTIONS.items() if "paddlenlp" in option.checkpoints]
@@ -63,7 +63,7 @@ _END = -1  # fills a row after its last token, until its length is known
 
 
 class NativeCall:
-    """Settings come from the keywords, else the generation config, else the model's config."""
+    """One call. A setting comes from its keywords, the generation config or the model's config."""
 
     def __init__(self, model: PretrainedModel, kwargs: Mapping[str, Any]) -> None:
         self._model = model
@@ -89,7 +89,7 @@ class NativeCall:
         return getattr(self._model.config, name) if value is None else value
 
     def run(self, fused: FusedModel) -> tuple[Tensor, Tensor]:
-        """`(ids, scores)`: int64 [B * R, T] with the pad id after a row's end, and [B * R, 1]."""
+        """Returns ids, int64 [B * R, T] and padded after a row's end, and scores [B * R, 1]."""
         kind = fused.spec.kind
         prompt = self._inputs(kind)
         defaults = self._options(kind, prompt)
@@ -120,7 +120,7 @@ class NativeCall:
         return paddle.to_tensor(ids, "int64"), paddle.to_tensor(scores.numpy()[:, None], dtype)
 
     def _inputs(self, kind: str) -> Tensor:
-        """Leaves in the keywords the tensors that the model itself reads. Returns the prompt."""
+        """Drops the tensors that the model itself would ignore, and returns the prompt."""
         keywords, family = self._keywords, self._model.config.model_type
         states = keywords.get("encoder_output")
         if states is not None and not isinstance(states, (*TENSOR_TYPES, np.ndarray)):
@@ -170,7 +170,7 @@ class NativeCall:
         return options | {"beam_rule": "paddlenlp"}
 
     def _mask_of_pairs(self, inputs: Mapping[str, Any], options: Mapping[str, Any]) -> Tensor:
-        """Unless a prefix LM's mask says otherwise, even the prompt's last token is seen by all."""
+        """Builds a prefix LM's mask. By default all tokens see each other, the last one too."""
         ids = inputs["input_ids"]
         mask = as_tensor("attention_mask", inputs["attention_mask"])
         if ids is None or ids.ndim != 2 or 0 in ids.shape:
@@ -204,7 +204,7 @@ def _asks_for_something(value: Any) -> bool:
 
 
 def _follow_native(options: dict[str, Any]) -> None:
-    """Where the engine's options and PaddleNLP's share a name and not a meaning."""
+    """Adjusts, in place, the options whose meaning differs between PaddleNLP and the engine."""
     options["return_scores"] = True
     options.setdefault("num_return_sequences", 1)
     if options["task"] == "beam":

@@ -19,11 +19,11 @@ Layer = Any
 
 @dataclass
 class LiveWeights:
-    """Holds no reference to its layer, and a copy of it packs anew on first use."""
+    """A cache of a layer's packed weights. It does not hold the layer, and copies start empty."""
 
     pack: Callable[[Layer, str], PackedModel]
     precision: str | None = None
-    """What the user asked for; None follows the layer's dtype."""
+    """The precision that the user asked for. None follows the layer's dtype."""
     threads: int | None = None
     frozen: bool = False
     draft: str | None = "auto"
@@ -33,7 +33,7 @@ class LiveWeights:
         return LiveWeights, (self.pack, self.precision, self.threads, self.frozen, self.draft)
 
     def current(self, layer: Layer, use_fp16: bool = False) -> FusedModel:
-        """The engine's form of `layer` as it is now; if frozen, as it was when it was packed."""
+        """Returns `layer` in packed form, repacking it if it has changed and is not frozen."""
         precision = choose_precision(self.precision, use_fp16, layer)
         fused, packed_from = self._packed or (None, None)
         if fused is not None and (fused.precision, fused.draft) != (precision, self.draft):
@@ -48,7 +48,7 @@ class LiveWeights:
 
 
 def _fingerprint(layer: Layer) -> object:
-    """Changes with any weight. `set_value` and optimisers leave no mark but the bytes."""
+    """Checksums all weights, since `set_value` and optimisers leave no other trace of a change."""
     layout = []
     distinct: dict[tuple[int, int], tuple[int, paddle.Tensor]] = {}  # tied weights are read once
     for name, tensor in layer.state_dict().items():
@@ -66,7 +66,7 @@ def _fingerprint(layer: Layer) -> object:
     return layout, checksum(list(distinct))
 
 
-def own_code(layer: Layer, methods: tuple[str, ...]) -> str | None:
+def find_custom_code(layer: Layer, methods: tuple[str, ...]) -> str | None:
     """Describes the first piece of a user's Python in `layer`, which the engine cannot run."""
     for name in methods:
         # The class is asked too, because Paddle's tools and ours set methods on the instance.

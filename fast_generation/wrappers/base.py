@@ -1,4 +1,4 @@
-"""What the layers that wrap a PaddleNLP model share: the snapshot, and the model's own ids."""
+"""`Wrapper`, the base class of the Faster* layers that wrap a PaddleNLP model."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def _log_unused(name: str) -> None:
 
 
 def ignore_library(name: str, path: object) -> None:
-    """`decoding_lib` and `encoder_lib` are accepted for old scripts, and never loaded."""
+    """Logs once that `decoding_lib` or `encoder_lib`, accepted for old scripts, is not loaded."""
     if path is not None:
         _log_unused(name)
 
@@ -152,7 +152,7 @@ class Wrapper(paddle.nn.Layer):
             if default is _REQUIRED or default is None:
                 arguments[name] = value
             else:
-                # Left as a default, it yields to an alias: `max_new_tokens` to `max_length`.
+                # A value equal to the default does not count as given, so an alias may override it.
                 omitted[name] = default
                 if type(value) is not type(default) or value != default:
                     arguments[name] = value

@@ -1,4 +1,4 @@
-"""The GPT family."""
+"""The wrappers of GPT, OPT, GPT-J and CodeGen."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""BART, mBART, Pegasus and T5.
+"""The wrappers of BART, mBART, Pegasus and T5.
 
 The engine runs the encoder whatever `enable_fast_encoder` says, and gives the model's own result.
 A constructor's `kwargs` are the keywords of `Wrapper`.

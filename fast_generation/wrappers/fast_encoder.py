@@ -15,7 +15,7 @@ from fast_generation.engine.packing import Array, Packer
 from fast_generation.errors import InvalidTypeError, InvalidValueError
 from fast_generation.models.blueprint import make_stack
 from fast_generation.spec import PackedModel, Spec, Stack
-from fast_generation.wrappers.accelerate_weights import Layer, LiveWeights, own_code
+from fast_generation.wrappers.accelerate_weights import Layer, LiveWeights, find_custom_code
 from fast_generation.wrappers.base import ignore_library
 from fast_generation.wrappers.paddle_op import Tensor
 
@@ -43,7 +43,7 @@ def enable_fast_encoder(
     enabled: dict[Layer, LiveWeights] = {}
     covered: set[Layer] = set()
     for path, encoder in encoders.items():  # an encoder comes before its layers
-        if cause := _obstacle(encoder):
+        if cause := _why_unsupported(encoder):
             name = path or type(encoder).__name__
             warnings.warn(f"{name} keeps its own forward: {cause}", stacklevel=2)
             continue
@@ -69,7 +69,7 @@ def disable_fast_encoder(self: Layer) -> Layer:
 def forward(
     self: Layer, src: Tensor, src_mask: Tensor = None, cache: Any = None, **reports: bool
 ) -> Any:
-    """Gives zeros at padding. `reports` are the keywords that PaddleNLP adds to Paddle's."""
+    """An enabled encoder's `forward`. Padding gives zeros. `reports` are PaddleNLP's keywords."""
     if self.training:
         return type(self).forward(self, src, src_mask, cache, **reports)
     return_dict = reports.pop("return_dict", False)
@@ -99,7 +99,7 @@ def forward(
 
 
 def _padding_mask(mask: Tensor, src: Tensor) -> Tensor:
-    """Paddle broadcasts a mask to [B, heads, L, L], and adds one of floats to the scores."""
+    """Converts Paddle's mask, which may be additive and is broadcast, to a 4-D one of 0 and 1."""
     if paddle.is_floating_point(mask):
         if paddle.in_dynamic_mode() and ((mask != 0) & (mask > _HIDDEN_BELOW)).any():
             raise InvalidValueError(
@@ -139,14 +139,14 @@ def _parts(layer: Layer) -> tuple[dict[str, list[Layer]], dict[str, Layer]]:
     return linears, {"attention.norm": layer.norm1, "ffn.norm": layer.norm2}
 
 
-def _obstacle(encoder: Layer) -> str | None:
-    """Why the engine would not compute what `encoder` computes."""
+def _why_unsupported(encoder: Layer) -> str | None:
+    """Returns why the engine cannot compute what `encoder` computes, or None if it can."""
     layers = _layers(encoder)
     known = {encoder: TransformerEncoder} | dict.fromkeys(layers, TransformerEncoderLayer)
     for part, kind in known.items():
         if type(part).forward is not kind.forward:
             return f"{type(part).__name__} has its own forward()"
-        if cause := own_code(part, ("forward",)):
+        if cause := find_custom_code(part, ("forward",)):
             return cause
     norms = [] if getattr(encoder, "norm", None) is None else [encoder.norm]
     for layer in layers:
@@ -180,7 +180,7 @@ def _stack(layer: Layer, count: int = 1) -> Stack:
 
 
 def _weight_and_bias(*parts: Layer) -> list[Array]:
-    """Those of several parts side by side."""
+    """Concatenates the parts' weights, and their biases if they have any."""
     fused = []
     for tensors in ([part.weight for part in parts], [part.bias for part in parts]):
         if tensors[0] is not None:
@@ -189,7 +189,7 @@ def _weight_and_bias(*parts: Layer) -> list[Array]:
 
 
 def _pack(encoder: Layer, precision: str) -> PackedModel:
-    if cause := _obstacle(encoder):
+    if cause := _why_unsupported(encoder):
         message = f"the encoder has changed, and {cause}; call disable_fast_encoder"
         raise InvalidValueError(message, code="invalid_source")
     packer, layers = Packer(precision), _layers(encoder)

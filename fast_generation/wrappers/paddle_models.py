@@ -1,6 +1,6 @@
-"""A Hugging Face checkpoint as a PaddleNLP model.
+"""Converts a Hugging Face checkpoint to a PaddleNLP model.
 
-The adapters describe both, so each tensor goes where the same name in the other blueprint says.
+The adapters map both onto the engine's tensor names, which pairs each tensor with its parameter.
 """
 
 from __future__ import annotations
@@ -98,7 +98,7 @@ _CLASSES: dict[str, tuple[str, Callable[[Arguments, Spec, Stack], Arguments]]] =
 
 
 def make_runnable(model: Any) -> None:
-    """Mends what keeps some of PaddleNLP's own classes from running. No result changes."""
+    """Fixes what keeps some of PaddleNLP's own classes from running. No result changes."""
     from paddlenlp.transformers import OPTForCausalLM
 
     # Paddle 3 takes only booleans as a condition, and PaddleNLP 2.8 gives it floats.
@@ -155,7 +155,7 @@ def _source_name(source: Blueprint, name: str) -> tuple[str, int | None]:
 
 
 def _values(source: Blueprint, name: str, shape: tuple[int, ...]) -> Array:
-    """Matrices come as [inputs, outputs]. A bias that the source lacks is zero."""
+    """Reads a tensor, and a matrix as [inputs, outputs]. A bias that the source lacks is zero."""
     name, third = _source_name(source, name)
     if name not in source.stored:
         return source.computed[name]() if name in source.computed else np.zeros(shape)

@@ -15,7 +15,7 @@ _WORLD_SIZE_VARIABLES = ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_S
 
 @dataclass
 class FTParaConf:
-    """This process holds every layer, and the whole of each weight."""
+    """The settings of a single process, which holds every layer and the whole of each weight."""
 
     layer_para_batch_size: int = 1
     is_partial_model: bool = False

@@ -76,7 +76,7 @@ def _module(name: str) -> ModuleType:
 
 
 def _load_extension(native: Callable[..., Any] | None, name: str, *args: Any, **kwargs: Any) -> Any:
-    """`ext_utils.load`. Its other arguments steer a build, and the op needs none."""
+    """Replaces `ext_utils.load`. Its other arguments steer a build, and the op needs none."""
     if name in _EXTENSIONS:
         return fast_generation.load_op()
     if native is None:
@@ -95,7 +95,7 @@ def _with_fast_branch(native: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _on_the_engine(run_model: Callable[..., Any]) -> Callable[..., Any]:
-    """A task runs on the engine unless it was made with `use_fast=False` or `use_faster=False`."""
+    """Makes a task run on the engine, unless it was made with `use_fast=False`."""
 
     @functools.wraps(run_model)
     def patched(self: Any, *args: Any, **kwargs: Any) -> Any:
@@ -109,7 +109,7 @@ def _on_the_engine(run_model: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _with_scalar_scores(run_model: Callable[..., Any]) -> Callable[..., Any]:
-    """The task passes each score to `math.exp`, and NumPy 2.4 refuses that for an array of one."""
+    """Turns each score into a scalar, since under NumPy 2.4 `math.exp` refuses an array of one."""
 
     @functools.wraps(run_model)
     def patched(*args: Any, **kwargs: Any) -> Any:

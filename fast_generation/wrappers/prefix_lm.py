@@ -1,4 +1,4 @@
-"""Prefix language models: PLATO's UnifiedTransformer, UNIMO and MIRO."""
+"""The wrappers of the prefix language models: PLATO's UnifiedTransformer, UNIMO and MIRO."""
 
 from __future__ import annotations
 
@@ -99,7 +99,7 @@ class FasterUnifiedTransformer(_PrefixLM):
         role_ids: Tensor | None = None,
         **kwargs: Any,
     ) -> dict[str, Tensor | None]:
-        """The inputs less their last column, and that column's type, position and role."""
+        """Splits the inputs' last column off, as the decoder's type, position and role."""
         return (
             self._without_start_token(input_ids, token_type_ids, attention_mask, seq_len)
             | _split_last("position_ids", "decoder_position_ids", position_ids)
@@ -144,7 +144,7 @@ class FasterUNIMOText(_PrefixLM):
     def prepare_inputs_for_generation(
         self, input_ids: Tensor, token_type_ids: Tensor, attention_mask: Tensor, **kwargs: Any
     ) -> dict[str, Tensor | None]:
-        """The inputs less their last column, and that column's type."""
+        """Splits the inputs' last column off, as the decoder's type."""
         seq_len = kwargs.get("seq_len")
         return self._without_start_token(input_ids, token_type_ids, attention_mask, seq_len)
 

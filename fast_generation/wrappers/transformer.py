@@ -62,7 +62,7 @@ def _load_learned_weights(model: TransformerModel, state: Mapping[str, Any], arg
 
 
 class FasterTransformer(RepackOnLoad, TransformerModel):
-    """`max_length` sizes the position table, and `max_out_len` limits the new tokens."""
+    """The fused Transformer. `max_length` sizes the position table; `max_out_len` limits output."""
 
     def __init__(
         self,

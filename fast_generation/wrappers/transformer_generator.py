@@ -35,14 +35,14 @@ _SETTINGS = {
 
 class _RepairedDecoder(TransformerBeamSearchDecoder):
     def _merge_batch_beams_with_var_dim(self, c: Tensor) -> Tensor:
-        """The original reshapes with 0 for "keep this size", which an empty cache takes as 0."""
+        """Avoids a reshape with 0 for "keep this size", which Paddle 3 gets wrong when empty."""
         return c.flatten(0, 1)
 
 
 class TransformerGenerator(RepackOnLoad):
-    """`transformer` is a `FasterTransformer` if `use_ft`, ReLU and `normalize_before` all hold.
+    """A translator that uses `FasterTransformer` if `use_ft`, ReLU and `normalize_before` hold.
 
-    Otherwise it is PaddleNLP's `InferTransformerModel`, with that class's result layout.
+    Otherwise it uses PaddleNLP's `InferTransformerModel`, with that class's result layout.
     """
 
     def __init__(

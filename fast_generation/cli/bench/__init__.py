@@ -21,7 +21,7 @@ from fast_generation.exports.manifest import is_export, verify
 
 @dataclass(frozen=True)
 class Report:
-    """docs/precisions.md defines the figures."""
+    """One precision's figures. docs/precisions.md defines them."""
 
     precision: str
     draft: str | None
@@ -41,9 +41,9 @@ class Report:
 
 
 def compare(workload: Workload, precisions: Sequence[str] | None) -> Iterator[Report]:
-    """A report per precision, as each is measured. float32, the reference, comes first.
+    """Yields a report per precision as it is measured. float32, the reference, comes first.
 
-    None asks for all that the model can have. An export has only its own.
+    With None, every precision is measured. An export has only its own.
     """
     if is_export(workload.model):
         precisions = [_exported_precision(workload.model, precisions or ())]
@@ -90,7 +90,7 @@ def _report(trial: Trial, reference: Trial, peak: tuple[float, float]) -> Report
 
 
 def _in_fresh_process(workload: Workload, precision: str, forced: list[list[int]] | None) -> Trial:
-    """So that no precision is charged for the memory of another."""
+    """Runs a trial in a new process, so that its memory figure includes no other precision."""
     context = multiprocessing.get_context("spawn")
     receiver, sender = context.Pipe(duplex=False)
     process = context.Process(target=_child, args=(sender, workload, precision, forced))

@@ -1,4 +1,4 @@
-"""What plain decoding cannot avoid: a pass reads its weights once, and multiplies each row."""
+"""The least work that decoding needs: each pass reads the weights once and multiplies each row."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from fast_generation.engine import Input
 from fast_generation.spec import PackedModel
 
 Cost = tuple[float, float]
-"""Bytes read, and arithmetic in the float32 operations that take as long."""
+"""The bytes read, and the arithmetic, counted in float32 operations of equal duration."""
 
-# Bytes of a weight, and the most products that an instruction does for each float32 one.
+# The bytes of one weight, and how many times more products an instruction does than in float32.
 _FORMATS = {
     "float32": (4, 1),
     "bfloat16": (2, 2),
@@ -27,7 +27,7 @@ _STEP_MATRICES = r"decoder\.layers\..*\.(qkv|q|out|up|down)\.weight"
 def least_passes(
     model: PackedModel, rows: Sequence[Input], outputs: Sequence[Any], beams: int | None
 ) -> Iterator[Cost]:
-    """The passes that gave one batch its `outputs`, with `beams` in beam search.
+    """Yields the cost of each pass that gave a batch its `outputs`. `beams` is for beam search.
 
     Attention is left out.
     """

@@ -25,9 +25,9 @@ Batch = tuple[list[Any], dict[str, Any]]
 class Workload:
     model: str
     load: dict[str, Any]
-    """The arguments of `load`, but for the precision."""
+    """The arguments of `load`, except the precision."""
     batches: dict[int, Batch]
-    """By the index of their first input."""
+    """The batches, by the index of their first input."""
     rounds: int
 
 
@@ -53,12 +53,12 @@ class _Timed(NamedTuple):
 
 
 def run_trial(workload: Workload, precision: str, forced: list[list[int]] | None) -> Trial:
-    """Top tokens are taken along `forced`, or without it along this precision's own outputs."""
+    """Measures one precision. Its top tokens follow `forced`, or else its own outputs."""
     begin = time.perf_counter()
     generator = load(workload.model, **workload.load, precision=precision)
     load_seconds = time.perf_counter() - begin
 
-    _time(generator, 0, workload.batches[0])  # builds the draft and the screen
+    _time(generator, 0, workload.batches[0])  # a warm-up, which builds the derived weights
     rounds = [
         [_time(generator, *item) for item in workload.batches.items()]
         for _ in range(workload.rounds)

@@ -17,14 +17,14 @@ _UNDECODED = re.compile("[\udc80-\udcff]")  # what "surrogateescape" makes of a 
 class Line(NamedTuple):
     number: int
     text: str
-    """Without its line break."""
+    """The line, without its line break."""
     fault: str | None = None
 
 
 @dataclass(frozen=True)
 class Row:
     line: int | None
-    """Where it starts; None for a text on the command line."""
+    """The line where it starts, or None for a text on the command line."""
     input: Any = None
     fields: dict[str, Any] = field(default_factory=dict)
     """Its own `prefix`, `title`, `seed` or `target`."""
@@ -33,7 +33,7 @@ class Row:
 
 
 def read_lines(file: TextIO, name: str) -> Iterator[Line]:
-    """`file` is opened with errors="surrogateescape", so that a bad byte is found by its line."""
+    """Yields the lines of `file`. Open it with errors="surrogateescape", to locate bad bytes."""
     begun = False
     for number in itertools.count(1):
         try:
@@ -55,7 +55,9 @@ def read_lines(file: TextIO, name: str) -> Iterator[Line]:
         elif "\0" in text:
             yield Line(number, "", "it holds a NUL character")
         else:
-            yield Line(number, text.removeprefix("\ufeff"))  # joined files have a mark each
+            yield Line(
+                number, text.removeprefix("\ufeff")
+            )  # concatenated files each start with a BOM
 
 
 def _not_text(file: TextIO, name: str, where: str) -> ValueError:
@@ -66,7 +68,7 @@ def _not_text(file: TextIO, name: str, where: str) -> ValueError:
 
 
 def _skip_rest(file: TextIO) -> bool:
-    """Whether the current line ended within `LONGEST_SKIPPED`."""
+    """Skips the rest of the line, and returns whether it ended within `LONGEST_SKIPPED`."""
     for _ in range(LONGEST_SKIPPED // LONGEST_ROW - 1):
         if file.readline(LONGEST_ROW)[-1:] in ("", "\n"):
             return True

@@ -13,12 +13,12 @@ from fast_generation.common.terminal import abandon
 
 
 class Output:
-    """A file keeps its old content until `begin` or the first write, so a refusal costs nothing."""
+    """Where results are written. A file is emptied only by `begin` or by the first write."""
 
     def __init__(self, path: str | None) -> None:
         self.name = "standard output" if path in (None, "-") else str(path)
         self.path: Path | None = None
-        """Set for a regular file, which can be read back."""
+        """The path if it is a regular file, which can be read back."""
         self.begun = False
         self._file: io.FileIO | None = None
         if path is not None and path != "-":
@@ -39,7 +39,7 @@ class Output:
                 self._file.close()
 
     def lock(self) -> None:
-        """Two runs on one file would repeat rows. Some network file systems have no locks."""
+        """Locks the file where the file system can, since two runs on it would repeat rows."""
         if self._file and self.path:
             with contextlib.suppress(OSError):
                 try:

@@ -25,9 +25,9 @@ _ONE_A_LINE = "the file must hold one input a line, as `jq -c '.[]'` writes a li
 
 
 class Source:
-    """`--input`, or standard input. `fields` are those that a row may add to its input.
+    """The rows of `--input` or of standard input. `fields` are the options that a row may set.
 
-    A file is read through at once, so that what is wrong with all of it is refused before any work.
+    A file is scanned first, so that a fault of the whole file is refused before any work.
     A pipe can be read only once, so its `count` and `digest` stay None.
     """
 
@@ -43,8 +43,8 @@ class Source:
         self._fields = {field: field for field in fields} | self._chosen
         self.count: int | None = None
         self.digest: str | None = None
-        self.remarks: dict[str, str] = {}
-        """How the file was understood, by topic, once all of it has been read."""
+        self.notices: dict[str, str] = {}
+        """Notices on how the file was read, by topic. They are complete once it has been read."""
         self._file = open(  # noqa: SIM115
             sys.stdin.fileno() if piped else arguments.input,
             encoding=arguments.encoding or "utf-8",
@@ -55,7 +55,7 @@ class Source:
     def __enter__(self) -> Source:
         if self._file.seekable():
             try:
-                self._survey()
+                self._scan()
             except BaseException:
                 self._file.close()
                 raise
@@ -76,7 +76,7 @@ class Source:
             lines = itertools.chain(top, lines)
             if is_bare_list(top):
                 form = None
-                self.remarks["header"] = (
+                self.notices["header"] = (
                     f"each line of {self.name} is an input; if one is a header, pass --column"
                 )
         form = form or ("jsonl" if _JSON_START.match(first.text) else None)
@@ -89,13 +89,13 @@ class Source:
             raise ValueError(f"{self.name} is one JSON value on many lines; {_ONE_A_LINE}")
         for count, line in enumerate(filter(_is_filled, lines), 1):
             if blank := line.number - count:
-                self.remarks["skipped"] = f"blank lines skipped in {self.name}: {blank}"
+                self.notices["skipped"] = f"blank lines skipped in {self.name}: {blank}"
             if form == "jsonl" and not line.fault:
                 yield self._json_row(line)
             else:
                 yield Row(line.number, line.text, fault=line.fault)
 
-    def _survey(self) -> None:
+    def _scan(self) -> None:
         start, digest, self.count = self._file.tell(), hashlib.sha256(), 0
         for row in self:
             self.count += 1
@@ -108,12 +108,12 @@ class Source:
         fields = {field: name for field, name in self._fields.items() if field != "title"}
         table = Table(lines, self.name, self._column, fields, list(self._chosen))
         if table.first_line > first.number:
-            self.remarks["skipped"] = (
+            self.notices["skipped"] = (
                 f"skipped in {self.name}: everything above the header on line {table.first_line}"
             )
-        if table.unasked:
-            self.remarks["columns"] = (
-                f"also used from {self.name}: {', '.join(map(repr, table.unasked))}; "
+        if table.implicit_columns:
+            self.notices["columns"] = (
+                f"also used from {self.name}: {', '.join(map(repr, table.implicit_columns))}; "
                 "rename a column that means something else"
             )
         return iter(table)
@@ -152,7 +152,7 @@ def _is_filled(line: Line) -> bool:
 
 
 def _is_whole_input(item: Any) -> bool:
-    """As opposed to an id or a message."""
+    """Whether a list's item is an input of its own, and not an id or a chat message."""
     return isinstance(item, str | list) or (isinstance(item, dict) and "role" not in item)
 
 

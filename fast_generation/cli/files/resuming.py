@@ -1,7 +1,7 @@
-"""`--resume`. The output itself says how far a run came; a note beside it says which run it was.
+"""`--resume`. The output shows how far a run got, and a note beside it identifies the run.
 
-The note's first line describes the run. Each further one is an exception: a row that took another
-number of lines than the rule, with its fault if it took none.
+The note's first line describes the run. Each later line records an exception: a row whose output
+does not have the usual number of lines, with its fault if it has none.
 """
 
 from __future__ import annotations
@@ -18,16 +18,16 @@ from typing import Any
 
 from fast_generation.cli.files.lines import Row
 from fast_generation.cli.files.output import Output
-from fast_generation.cli.flags import UsageError
+from fast_generation.cli.flags import UsageError, flag_of
 from fast_generation.common.terminal import notice
 from fast_generation.generator import Generator
 
-_WITHOUT_EFFECT = ("threads", "device", "draft")  # on the results, so they may change
+_WITHOUT_EFFECT = ("threads", "device", "draft")  # they change no result, so they may differ
 _FLAGS = ("chat", "json", "line_numbers", "target", "column", "target_column")
 
 
 def _describe(arguments: Namespace, digest: str | None) -> dict[str, Any]:
-    """What decides the results, as it reads back from JSON."""
+    """Returns everything that decides the results, in the form that it has after a JSON trip."""
     model = Path(arguments.model).expanduser()
     run = {
         "the command": arguments.command,
@@ -37,12 +37,12 @@ def _describe(arguments: Namespace, digest: str | None) -> dict[str, Any]:
     flags = {name: value for name in _FLAGS if (value := getattr(arguments, name, None))}
     for name, value in (flags | arguments.load | arguments.options).items():
         if name not in _WITHOUT_EFFECT:
-            run["--" + name.replace("_", "-")] = value
+            run[flag_of(name)] = value
     return dict(json.loads(json.dumps(run, default=repr)))
 
 
 class Resumption:
-    """Steps over the results that `output` holds. Without `--resume`, it holds none."""
+    """Writes results, and with `--resume` skips the rows whose results `output` already holds."""
 
     def __init__(self, output: Output, arguments: Namespace, digest: str | None) -> None:
         if arguments.resume and not output.path:
@@ -55,14 +55,14 @@ class Resumption:
         self._kept_bytes = 0
         self._more = self._size > 0
         self.seed: int = secrets.randbits(63)
-        """The first row's, unless `--seed` or an export gives one."""
+        """The first row's seed, unless `--seed` or an export gives one."""
         self._exceptions: dict[int | None, tuple[int, str | None]] = {}
         self._has_exceptions = False
         self._model: dict[str, str] = {}
         self._noted = self._more and self._read_note()
 
     def check_model(self, generator: Generator) -> None:
-        """A folder may have been trained into, or a hub name updated, since the run was begun."""
+        """Refuses to resume if the model's files have changed since the run began."""
         if self._note:
             earlier, self._model = self._model, generator.fingerprint()
             for name, then in earlier.items():
@@ -70,7 +70,7 @@ class Resumption:
                     raise self._refusal(f"{name} have changed since it was begun")
 
     def unfinished(self, rows: Sequence[Row], lines_each: int) -> Sequence[Row]:
-        """Of the next good rows, those that failed earlier, and those still without a result."""
+        """Returns those of the next good rows that failed earlier or have no result yet."""
         if not (self._more and self._output.path):
             return rows
         failed = []
@@ -91,7 +91,7 @@ class Resumption:
         return failed
 
     def begin(self) -> None:
-        """Before the first new result. The note is there before the output holds any."""
+        """Prepares for the first new result. The note is written before the output holds any."""
         if not self._output.begun:
             self._output.begin(self._kept_bytes)
             if not self._noted:
@@ -104,7 +104,7 @@ class Resumption:
         self._output.write(text)
 
     def finish(self, rows_left_out: bool) -> None:
-        """The note stays if the output alone does not show which row each result belongs to."""
+        """Removes the note, unless it is needed to tell which row each result belongs to."""
         if self._more and self._kept_bytes < self._size:
             raise self._refusal("it holds more results than the input has rows")
         self._output.begin(self._kept_bytes)
@@ -114,7 +114,7 @@ class Resumption:
             self._note.unlink(missing_ok=True)
 
     def _write_note(self, mode: str, entry: object) -> None:
-        """The line break comes first, to end a torn line. A read-only folder gets no note."""
+        """Adds an entry after a line break, which ends any torn line. Skips read-only folders."""
         with self._output.named_failures(), contextlib.suppress(PermissionError):
             if self._note:
                 with self._note.open(mode) as file:

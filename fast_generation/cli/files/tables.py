@@ -31,12 +31,12 @@ class _Header(NamedTuple):
 
 
 def name_key(name: str) -> str:
-    """Equal for names that differ only in letter case and spacing."""
+    """Normalises a name, so that letter case and spacing do not matter."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 class Table:
-    """`fields` maps a row's fields to their columns. Those of `needed` must be there."""
+    """A CSV or TSV file's rows. `fields` maps a row's fields to columns; `needed` must exist."""
 
     def __init__(
         self,
@@ -60,8 +60,10 @@ class Table:
             if (found := self._columns([title])) or field in needed
             if found != [self._input]
         }
-        self.unasked = [header.cells[i].strip() for f, i in self._fields.items() if f not in needed]
-        """The columns that are used for their names alone."""
+        self.implicit_columns = [
+            header.cells[i].strip() for f, i in self._fields.items() if f not in needed
+        ]
+        """The columns that are used because of their names, although no flag asked for them."""
 
     def __iter__(self) -> Iterator[Row]:
         header, width = self._header, 0
@@ -97,7 +99,7 @@ class Table:
         return Row(line, filled[self._input], fields)
 
     def _find_header(self, top: list[Line], names: Sequence[str]) -> _Header:
-        wanted, seen = set(map(name_key, names)), list(_readings(top))
+        wanted, seen = set(map(name_key, names)), list(_candidate_headers(top))
         found = [row for row in seen if wanted.intersection(map(name_key, row.cells))]
         if not found:
             widest = max(seen, key=lambda row: row.named, default=None)
@@ -111,8 +113,8 @@ class Table:
             )
         first = min(found, key=lambda row: (row.first_line, -len(row.cells)))
         if first.named > 1:
-            return next((row for row in found if _heads_instead(row, first, seen)), first)
-        # A title may be the column's name.
+            return next((row for row in found if _is_better_header(row, first, seen)), first)
+        # This may be a title that equals the column's name, with the real header below it.
         below = (row.first_line for row in seen if row.named and row.first_line > first.last_line)
         after = next(below, None)
         return next((row for row in found if row.first_line == after and row.named > 1), first)
@@ -133,8 +135,8 @@ class Table:
         return found[0]
 
 
-def _heads_instead(row: _Header, first: _Header, seen: Sequence[_Header]) -> bool:
-    """A note may list the columns' names. Then more rows fit the real header than the note."""
+def _is_better_header(row: _Header, first: _Header, seen: Sequence[_Header]) -> bool:
+    """Whether more rows fit `row` than `first`, which may be a note that lists the columns."""
 
     def fitting_rows(header: _Header) -> int:
         return sum(
@@ -151,7 +153,7 @@ def is_bare_list(top: Sequence[Line]) -> bool:
     """Whether these first lines show neither a header nor a second column."""
     return all(
         len(row.cells) < 2 and name_key("".join(row.cells)) not in _USUAL_COLUMNS
-        for row in _readings(top)
+        for row in _candidate_headers(top)
     )
 
 
@@ -159,8 +161,8 @@ def _shown(cells: Sequence[str]) -> str:
     return ", ".join(kinds.show(cell.strip()) for cell in cells[:30] if cell.strip())
 
 
-def _readings(top: Sequence[Line]) -> Iterator[_Header]:
-    """The row that would start at each line, with each delimiter."""
+def _candidate_headers(top: Sequence[Line]) -> Iterator[_Header]:
+    """Yields the row that would start at each line, once for each delimiter."""
     for start, line in enumerate(top):
         for delimiter in _DELIMITERS:
             texts = (f"{later.text}\n" for later in top[start:])
@@ -177,7 +179,7 @@ def _readings(top: Sequence[Line]) -> Iterator[_Header]:
 def _records(
     lines: Iterable[Line], delimiter: str, padded: bool
 ) -> Iterator[tuple[int, list[str] | str]]:
-    """Each row's first line, and its cells or its fault.
+    """Yields each row's first line, with its cells or its fault.
 
     A stray quote spoils only its own line: those that it swallowed are read again. None of them can
     open a quoted cell, as that would have ended the swallowing, so no line is read a third time.

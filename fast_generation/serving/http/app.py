@@ -1,4 +1,4 @@
-"""The routes."""
+"""The HTTP server's app and its routes."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _ROUTES = "POST /v1/completions and /v1/chat/completions, and GET /v1/models, /h
 
 
 def check_settings(name: str, api_key: str | None, max_queue: int, max_body_bytes: int) -> None:
-    """What `create_app` can refuse before a model is loaded."""
+    """Checks the arguments of `create_app` that can be refused before a model is loaded."""
     kinds.TEXT.check("name", name)
     kinds.COUNT.check("max_queue", max_queue)
     kinds.COUNT.check("max_body_bytes", max_body_bytes)
@@ -98,7 +98,7 @@ async def _refuse(request: Request, error: Exception) -> Response:
 
 
 def _page() -> tuple[str, dict[str, str]]:
-    """With a policy under which the browser runs this one script, and loads nothing."""
+    """Returns the web page, and headers that let a browser run its script and load nothing."""
     page = Path(__file__).with_name("page.html").read_text("utf-8")
     script = page.partition("<script>")[2].partition("</script>")[0]
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()

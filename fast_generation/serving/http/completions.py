@@ -1,4 +1,4 @@
-"""One completion request, from its body to its last byte or its client's leaving."""
+"""Handles a completion request: reads its body, runs it, and sends or streams the answer."""
 
 from __future__ import annotations
 
@@ -40,11 +40,11 @@ class Completions:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         chat = scope["path"].endswith("/v1/chat/completions")
-        exchange = _Exchange(self, chat, Request(scope, receive), send)
+        handler = _RequestHandler(self, chat, Request(scope, receive), send)
         try:
-            await exchange.run()
+            await handler.run()
         finally:
-            self.metrics.requests.labels("chat" if chat else "completions", exchange.status).inc()
+            self.metrics.requests.labels("chat" if chat else "completions", handler.status).inc()
 
     @contextlib.contextmanager
     def place_in_queue(self) -> Iterator[None]:
@@ -59,7 +59,7 @@ class Completions:
             self._queued -= 1
 
     async def prepare(self, body: bytes, chat: bool) -> Generation:
-        """Long bodies take turns on one thread, where they hold up no stream and no short one."""
+        """Parses and queues a request. Long ones go to a thread, so that they block no others."""
 
         def prepare() -> Generation:
             return Generation(self.model, read_request(body, chat))
@@ -69,7 +69,7 @@ class Completions:
         return await asyncio.get_running_loop().run_in_executor(self._reader, prepare)
 
 
-class _Exchange:
+class _RequestHandler:
     def __init__(self, service: Completions, chat: bool, request: Request, send: Send) -> None:
         self._service, self._chat, self._request, self._send = service, chat, request, send
         self._streaming = False

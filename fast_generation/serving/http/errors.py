@@ -15,7 +15,7 @@ _log = logging.getLogger("fast_generation.server")
 def json_response(
     content: object, status: int = 200, headers: Mapping[str, str] | None = None
 ) -> Response:
-    """As ASCII, which can also quote the half of a character that a request may hold."""
+    """Encodes JSON as ASCII, which can also quote a lone surrogate from a request."""
     return Response(json.dumps(content, separators=(",", ":")), status, headers, "application/json")
 
 
@@ -34,7 +34,7 @@ class ApiError(Exception):
 
     @classmethod
     def of(cls, error: Exception) -> ApiError:
-        """Anything but a refusal is the server's fault, and goes to its log."""
+        """Converts any error. One that is not a refusal is the server's fault, and is logged."""
         if isinstance(error, ApiError):
             return error
         _log.error("a request failed", exc_info=error)

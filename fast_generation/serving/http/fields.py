@@ -33,7 +33,7 @@ _WITHOUT_EFFECT = (
     "prompt_cache_options",
     "prompt_cache_retention",
 )
-# What the server cannot do, with the values that do not ask for it.
+# Features that the server lacks, each with the values that turn it off.
 _CANNOT: dict[str, tuple[object, ...]] = {
     "frequency_penalty": (0,),
     "presence_penalty": (0,),
@@ -63,11 +63,11 @@ class CompletionRequest:
     options: dict[str, Any] = field(default_factory=dict)
     """Keywords of `Generator.generate`."""
     spellings: dict[str, str] = field(default_factory=dict)
-    """An option's own name, to OpenAI's field that set it."""
+    """Maps an option's name to the OpenAI field that set it."""
     best: int | None = None
     """With `best_of`, how many of each prompt's sequences to return."""
     banned: list[int] = field(default_factory=list)
-    """By `logit_bias`, beside what the options ban."""
+    """The ids that `logit_bias` bans, in addition to those that the options ban."""
     logprobs: int | None = None
     echo: bool = False
     stream: bool = False

@@ -36,7 +36,7 @@ class Piece:
 
 @contextlib.contextmanager
 def _refusals(request: CompletionRequest) -> Iterator[None]:
-    """The library's refusals, in the words of the request."""
+    """Turns the library's refusals into `ApiError`s that use the request's field names."""
 
     def prompt(name: InputName) -> str:
         return "the prompt" if len(request.prompts) == 1 else f"prompt {name.index}"
@@ -53,6 +53,8 @@ def _refusals(request: CompletionRequest) -> Iterator[None]:
 
 
 class Generation:
+    """A request that has been submitted to the engine."""
+
     def __init__(self, model: ServedModel, request: CompletionRequest) -> None:
         """Tokenises and queues the prompts. It may take long, and may run on any thread."""
         self.request, self._model = request, model
@@ -66,7 +68,7 @@ class Generation:
         self._begun: dict[int, LogprobsBuilder] = {}
 
     async def pieces(self) -> AsyncGenerator[list[Piece], None]:
-        """An empty list first, and then the pieces as they come. Closing it cancels the rest."""
+        """Yields an empty list, and then the pieces as they come. Closing it cancels the rest."""
         with _refusals(self.request), self._submission as submission:
             yield []
             pause = 0.0

@@ -16,7 +16,7 @@ from fast_generation.serving.http.errors import ApiError
 
 
 class KeyGuard:
-    """Takes the key as a bearer token, or as the password that a browser asks for."""
+    """Middleware that requires the API key, as a bearer token or as a browser's password."""
 
     def __init__(self, app: ASGIApp, key: str) -> None:
         self._app, self._key = app, key.encode()
@@ -58,7 +58,7 @@ class TooLarge(ApiError):
 
 
 async def read_body(request: Request, limit: int) -> bytes:
-    """Never holds much more than `limit` bytes."""
+    """Reads the body, and refuses it as soon as it exceeds `limit` bytes."""
     if int(request.headers.get("content-length", 0)) > limit:
         raise TooLarge(limit, unread=True)
 
@@ -81,7 +81,7 @@ async def read_body(request: Request, limit: int) -> bytes:
 
 
 async def refuse_unread(error: ApiError, receive: Receive, send: Send) -> None:
-    """Answers at once, then drops the body: a client cut off while sending sees no answer."""
+    """Sends the error, then drains the body: a client that is cut off would see no answer."""
 
     async def drop_body() -> None:
         while (await receive()).get("more_body"):

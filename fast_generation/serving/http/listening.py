@@ -1,4 +1,4 @@
-"""The app on a socket, under uvicorn."""
+"""Runs the app on a socket, under uvicorn."""
 
 from __future__ import annotations
 

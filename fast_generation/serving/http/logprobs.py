@@ -88,7 +88,7 @@ def _entry(spelling: bytes, log_prob: float) -> dict[str, Any]:
 
 
 def _by_name(candidates: Sequence[tuple[bytes, float]]) -> dict[str, float]:
-    """Of two tokens with one spelling, the likelier stays."""
+    """Maps tokens to log-probabilities. Of two with the same spelling, the likelier is kept."""
     named: dict[str, float] = {}
     for spelling, log_prob in candidates:
         named.setdefault(_name(spelling), log_prob)

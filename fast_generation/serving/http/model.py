@@ -1,6 +1,6 @@
 """The served model, and which options a request gets.
 
-The request's own come first, then the server's, then what the checkpoint states, then OpenAI's.
+The request's own options outrank the server's, then the checkpoint's, and last OpenAI's defaults.
 """
 
 from __future__ import annotations
@@ -35,21 +35,21 @@ def _names_search(given: Settings) -> bool:
     return any(OPTIONS[name].stage == "search" for name in given)
 
 
-def _with_switch(options: Mapping[str, Any], beams: bool, samples: bool = False) -> dict[str, Any]:
-    """OpenAI has no switch for sampling: a temperature of 0 turns it off, and any other on.
+def _set_search(options: Mapping[str, Any], beams: bool, samples: bool = False) -> dict[str, Any]:
+    """Adds `do_sample`, which OpenAI lacks. There a temperature of 0 is greedy, and others sample.
 
     `beams` and `samples` say what the server does unless it is told otherwise.
     """
     own, given = dict(options), given_settings(options)
     if greedy := 0 in (own.get("temperature"), own.get("top_p")):
-        # The top 0 of the mass is the likeliest token, where the engine would read "off".
+        # To OpenAI, top_p=0 means the likeliest token alone. The engine would read it as "off".
         own = {name: own[name] for name in own.keys() - _FOR_SAMPLING} | {"temperature": 0}
     if given.value("num_beams", 1) != 1 or _names_search(given):
         return own
     beams &= "num_beams" not in given
     several = given.value("num_return_sequences", 1) != 1 and not beams
     if greedy:
-        return own | {"do_sample": several}  # so that n of them are n times the same
+        return own | {"do_sample": several}  # greedy search alone cannot give n results
     filters = own.get("top_p", 1) != 1 or any(map(own.get, _FOR_SAMPLING - {"top_p"}))
     draws = "temperature" in own or filters
     samples &= not any(keyword.startswith("sampling_") for keyword in given.spellings().values())
@@ -68,7 +68,7 @@ class ServedModel:
             )
         self.name, self.token_bytes = name, TokenBytes(generator.tokenizer)
         self._created = int(time.time())
-        options = _with_switch(options, generator.defaults.settings.value("num_beams", 1) > 1)
+        options = _set_search(options, generator.defaults.settings.value("num_beams", 1) > 1)
         self.generator = generator = generator.with_defaults(**options)
         generator.submit(_PROBE).cancel()
 
@@ -76,9 +76,9 @@ class ServedModel:
         search = generator.resolve().search
         assert spec.decoder
         self._decoder = spec.decoder
-        self._beams, self._cold = search == "beam", options.get("temperature") == 0
-        is_open = search == "greedy" and not defaults.settings.chosen("decode_strategy")
-        self._samples = is_open and spec.kind == "decoder"
+        self._beams, self._zero_temperature = search == "beam", options.get("temperature") == 0
+        unchosen = search == "greedy" and not defaults.settings.chosen("decode_strategy")
+        self._samples = unchosen and spec.kind == "decoder"
         self._has_limit = defaults.settings["max_new_tokens"].layer > Layer.LIBRARY
         self._has_limit |= bool(defaults.max_total)
         self._view = functools.cache(generator.with_defaults)
@@ -124,16 +124,16 @@ class ServedModel:
 
     def _options_for(self, request: CompletionRequest) -> dict[str, Any]:
         own = tokens.from_json(request.options)
-        options = _with_switch(own, self._beams, self._samples)
+        options = _set_search(own, self._beams, self._samples)
         # `n` or `top_p` alone does not overrule the server's temperature of 0.
-        if self._cold and options.get("do_sample"):
+        if self._zero_temperature and options.get("do_sample"):
             given = given_settings(own)
             if "temperature" not in given and not _names_search(given):
-                return _with_switch(own | {"temperature": 0}, self._beams)
+                return _set_search(own | {"temperature": 0}, self._beams)
         return options
 
     def _generator_for(self, request: CompletionRequest) -> Generator:
-        """Where nothing else limits it, a completion has 16 tokens, and a reply all that fit."""
+        """Adds OpenAI's default limits: 16 tokens for a completion, all that fit for a chat."""
         if self._has_limit:
             return self.generator
         if not request.chat:

@@ -1,4 +1,4 @@
-"""Pieces of choices as OpenAI's completion objects, whole or as server-sent events."""
+"""Formats choices as OpenAI's completion objects, whole or as server-sent events."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ class Reply:
         self._choices: dict[int, str] = {}
 
     def add(self, pieces: Iterable[Piece]) -> None:
-        """Whole choices. Each is encoded as it comes, which keeps a large reply's steps short."""
+        """Adds whole choices. Encoding each at once keeps a large reply from blocking the loop."""
         for piece in pieces:
             message = {"role": "assistant", "content": piece.text, "refusal": None}
             content = {"message": message} if self._request.chat else {"text": piece.text}
@@ -66,7 +66,7 @@ class Reply:
         return event(self._head | {"choices": [], "usage": _usage(self._generation)}) + DONE
 
     def _steps(self, piece: Piece) -> Iterator[dict[str, Any]]:
-        """The role, the text and the end each have a chunk of their own."""
+        """Yields a piece's chunks: one each for the role, the text and the end."""
         chat = self._request.chat
         empty = {"index": piece.index, "logprobs": None, "finish_reason": None}
         if chat and piece.index not in self._begun:

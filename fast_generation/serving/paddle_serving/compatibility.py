@@ -23,7 +23,7 @@ class _BrpcClient:
 
 
 def prepare() -> None:
-    """Imports nothing, and must come before the first import of protobuf or gRPC."""
+    """Sets up the environment. It must run before protobuf or gRPC is first imported."""
     # Only the pure-Python protobuf still reads the generated code of 2022.
     os.environ.setdefault("PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION", "python")
     # The HTTP gateway is forked from the running gRPC server, and never calls it in that process.
@@ -57,10 +57,10 @@ def import_server() -> None:
         ) from None
     signal.signal(signal.SIGINT, on_interrupt)  # its own handler exits with status 0
     operator.max = max  # its `from numpy import *` takes NumPy 2's, which breaks Op(retry=1)
-    operator.print = _print_news
+    operator.print = _filtered_print
 
 
-def _print_news(*words: object) -> None:
-    """Drops a line of debugging, and one that each thread prints even if it has failed."""
+def _filtered_print(*words: object) -> None:
+    """Prints all but a debugging line, and a success line that even failed threads print."""
     if words[0] not in ("config use_encryption model here", "[OP Object] init success"):
         print(*words)

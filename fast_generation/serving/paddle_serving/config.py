@@ -18,14 +18,14 @@ _NAME, _HTTP_PORT, _RPC_PORT = "generation", 18080, 18090
 _WORKERS = 64
 _PRECISIONS = {"fp16": "float16", "bf16": "bfloat16"}
 _CPU_TYPES, _GPU_TYPES, _BY_DEVICES = (0, 3), (1, 2), -1
-_HEEDED = ("model_config", "client_type", "device_type", "devices", "precision")
+_USED_KEYS = ("model_config", "client_type", "device_type", "devices", "precision")
 
 
 @blamed_on(option="config")
 def read_config(
     path: str | os.PathLike[str] | None, port: int | None, rpc_port: int | None
 ) -> dict[str, Any]:
-    """The settings of a server with one op."""
+    """Returns the settings of a server with one op, from a config.yml or the defaults."""
     settings: dict[str, Any] = {"worker_num": _WORKERS} if path is None else _read(Path(path))
     if "http_port" not in settings and "rpc_port" not in settings:
         settings |= {"http_port": _HTTP_PORT, "rpc_port": _RPC_PORT}
@@ -72,7 +72,7 @@ def _section(settings: Mapping[Any, Any], key: Any, path: object) -> dict[Any, A
 
 
 def load_arguments(local: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """`given`, completed by the device and the precision of an op's `local_service_conf`."""
+    """Returns `given`, plus the device and precision of an op's `local_service_conf`."""
     arguments = dict(given)
     if (precision := local["precision"].lower()) != "fp32":  # the default, which an export outranks
         arguments.setdefault("precision", _PRECISIONS.get(precision, precision))
@@ -95,8 +95,10 @@ def _device(kind: int, devices: str) -> str:
     return f"cuda:{devices.strip() or 0}"
 
 
-def unheeded(local: Mapping[str, Any]) -> list[str]:
-    """The keys of a `local_service_conf` that tune Paddle's predictor away from its defaults."""
+def ignored_keys(local: Mapping[str, Any]) -> list[str]:
+    """Lists the changed keys of a `local_service_conf` that only Paddle's predictor would use."""
     usual: dict[str, Any] = {}
     ServerYamlConfChecker.check_local_service_conf(usual)
-    return [key for key, value in local.items() if key not in _HEEDED and value != usual.get(key)]
+    return [
+        key for key, value in local.items() if key not in _USED_KEYS and value != usual.get(key)
+    ]

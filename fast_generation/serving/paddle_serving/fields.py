@@ -18,7 +18,7 @@ _ARRAY = "array("
 
 
 def read_fields(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """The keywords of `Generator.generate`, `inputs` among them."""
+    """Turns a request's fields into the keywords of `Generator.generate`, including `inputs`."""
     for key in fields:
         if key not in (*_KEYS, _PROFILE):
             raise InvalidValueError(
@@ -63,7 +63,7 @@ def _json(key: str, value: Any) -> Any:
 
 
 def _array(text: str) -> Any:
-    """PipelineClient sends a list as the `repr` of an array. Only its literal is read."""
+    """Parses the `repr` of an array, which is how PipelineClient sends a list. No code is run."""
     try:
         return ast.literal_eval(text[len(_ARRAY) : text.rindex("]") + 1])
     except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):

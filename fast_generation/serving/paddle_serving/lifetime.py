@@ -29,13 +29,13 @@ class Lifetime:
         self._aborted = multiprocessing.RawValue("b", False)
 
     def begin(self) -> None:
-        """From here on a signal asks for an orderly stop, which this process alone carries out."""
+        """Makes SIGTERM and Ctrl-C request an orderly stop, which this process carries out."""
         for number in _SIGNALS:
             signal.signal(number, self._count_signal)
         os.register_at_fork(after_in_child=_follow_parent)
 
     def fatal(self, step: Callable[..., Any], op_name: str) -> Callable[..., Any]:
-        """`step` of an op's start, whose error Paddle Serving would log, and report success."""
+        """Wraps a step of an op's start, so that its failure stops the server and is not lost."""
 
         def run(*arguments: Any) -> Any:
             try:
@@ -81,7 +81,7 @@ class Lifetime:
         self._signals.value += 1
 
     def _watch(self, until: Callable[[], object]) -> None:
-        """The requests of a dead op would wait for ever, so its death ends the server."""
+        """Waits for `until`. If an op dies, its requests would hang, so the server is ended."""
         children = multiprocessing.active_children()
         while not until():
             if self._aborted.value:
@@ -92,7 +92,7 @@ class Lifetime:
             time.sleep(_POLL_SECONDS)
 
     def _abort(self, cause: str) -> NoReturn:
-        """Without Python's own exit, which would wait for the threads of unanswered requests."""
+        """Exits at once. Python's own exit would wait for the threads of unanswered requests."""
         notice(f"error: the server stops, because {cause}")
         sys.stdout.flush()
         self._aborted.value = True
@@ -100,7 +100,7 @@ class Lifetime:
 
 
 def _follow_parent() -> None:
-    """A child must outlive a signal to the whole group, and must not outlive its parent."""
+    """Makes a child ignore signals to the process group, and die when its parent does."""
     for number in _SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

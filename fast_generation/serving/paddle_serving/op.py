@@ -36,7 +36,7 @@ class GenerationOp(Op):
     """
 
     generator: Generator
-    """From `prepare_pipeline_config` on, and so in `init_op`."""
+    """The loaded model. `prepare_pipeline_config` sets it, so `init_op` can use it."""
 
     def __init__(
         self,
@@ -70,7 +70,7 @@ class GenerationOp(Op):
         wait = max(conf["auto_batching_timeout"], 0) or _BATCHING_MILLISECONDS
         super().init_from_dict({**conf, "auto_batching_timeout": wait, "local_service_conf": {}})
         local = conf["local_service_conf"]
-        if keys := config.unheeded(local):
+        if keys := config.ignored_keys(local):
             notice(f"op {self.name} runs no Paddle predictor, so it ignores {', '.join(keys)}")
         self.generator, self._loader = self._open(local), os.getpid()
         if self._options:
@@ -107,7 +107,7 @@ class GenerationOp(Op):
             return {}, True, Code.INPUT_PARAMS_ERROR.value, str(error)
 
     def process(self, feed_batch: Sequence[Fields], typical_logid: int = 0) -> Outcome:
-        """Gets one request, on a thread of its own."""
+        """Answers one request, on a thread of its own."""
         (feed,) = feed_batch
         options, start = dict(feed), time.monotonic()
         if "inputs" not in options:
@@ -144,9 +144,9 @@ class GenerationOp(Op):
         skipped: Mapping[int, bool],
         log_ids: Mapping[int, int],
     ) -> tuple[dict[int, Fields], dict[int, Any]]:
-        """Paddle Serving's own merges a batch's requests, and fails them all for one's fault.
+        """Runs a batch's requests separately, each with its own options, error and timeout.
 
-        Here they meet only in the engine, each with its own options, error and timeout.
+        Paddle Serving's own method merges them, so one bad request would fail them all.
         """
 
         def answer(data_id: int) -> Outcome:

@@ -1,4 +1,4 @@
-"""Paddle Serving's `WebService`, with a guarded entrance and an orderly start and stop."""
+"""Paddle Serving's `WebService`, with checked requests and an orderly start and stop."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from fast_generation.serving.paddle_serving.lifetime import Lifetime
 _NPY_TENSOR = 13  # the elem_type of PipelineClient's use_tensor_bytes
 
 
-class _Entrance(pipeline.RequestOp):
+class _RequestOp(pipeline.RequestOp):
     def __init__(self, lifetime: Lifetime) -> None:
         super().__init__()
         self._lifetime = lifetime
@@ -36,7 +36,7 @@ class _Entrance(pipeline.RequestOp):
         return super().proto_tensor_2_numpy(tensor)
 
 
-class _Exit(pipeline.ResponseOp):
+class _ResponseOp(pipeline.ResponseOp):
     def __init__(self, last_op: Any, lifetime: Lifetime) -> None:
         super().__init__(input_ops=[last_op])
         self._lifetime = lifetime
@@ -49,7 +49,7 @@ class _Exit(pipeline.ResponseOp):
 
 
 class _Stopped(Exception):
-    """The one way out of `PipelineServer.run_server`."""
+    """Raised to leave `PipelineServer.run_server`, which never returns by itself."""
 
 
 class _Server(pipeline.PipelineServer):
@@ -74,7 +74,7 @@ class _Server(pipeline.PipelineServer):
             self.lifetime.end()
 
     def _run_grpc_gateway(self, grpc_port: int, http_port: int | None) -> None:
-        """The last step of `run_server`, which would then block for good."""
+        """Starts the gateway and waits for a stop. After it, `run_server` would block for ever."""
         self.lifetime.wait_for_port(grpc_port)
         places = f"gRPC on port {grpc_port}"
         if http_port is not None:
@@ -87,7 +87,7 @@ class _Server(pipeline.PipelineServer):
 
 
 class Service(WebService):
-    """Use it in place of `WebService`: define `get_pipeline_response`, prepare, and run.
+    """A replacement for `WebService`: define `get_pipeline_response`, prepare, and run.
 
     `run_service` returns after SIGTERM or Ctrl-C, once the running requests have their replies.
     If an op fails to start or its process dies, the server exits with status 1.
@@ -101,8 +101,8 @@ class Service(WebService):
         self, yml_file: str | None = None, yml_dict: dict[str, Any] | None = None
     ) -> None:
         lifetime = self._server.lifetime
-        last_op = self.get_pipeline_response(_Entrance(lifetime))
+        last_op = self.get_pipeline_response(_RequestOp(lifetime))
         if not isinstance(last_op, pipeline.Op):
             raise TypeError(f"get_pipeline_response gave {last_op!r}; it must give the last Op")
-        self._server.set_response_op(_Exit(last_op, lifetime))
+        self._server.set_response_op(_ResponseOp(last_op, lifetime))
         self._server.prepare_server(yml_file=yml_file, yml_dict=yml_dict)

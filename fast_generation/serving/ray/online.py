@@ -27,7 +27,7 @@ def deployment(
     and `options` are the requests' defaults. Start it with `serve.run(deployment(...).bind())`,
     after `.options(num_replicas=...)` for several replicas.
     """
-    # Not above, where each actor of a Ray Data stage would wait for them.
+    # Imported here, so that the actors of a Ray Data stage need not wait for them.
     from ray import serve
 
     from fast_generation.serving.http import check_settings, create_app

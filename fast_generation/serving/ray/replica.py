@@ -19,7 +19,7 @@ _DEFAULTS: dict[str, Any] = {"threads": 1, "device": "cpu"}
 
 
 class Replica:
-    """Checked where the job is submitted, and loaded on a worker."""
+    """A model's source and arguments. They are checked by the driver, and loaded by a worker."""
 
     def __init__(self, source: str | os.PathLike[str], load: Mapping[str, Any] | None) -> None:
         if not isinstance(source, str | os.PathLike):
@@ -41,8 +41,8 @@ class Replica:
                 option="device",
             )
         if "tokenizer" in arguments:
-            arguments["tokenizer"] = _anchored(arguments["tokenizer"])
-        self._source, self._arguments = _anchored(source), arguments
+            arguments["tokenizer"] = _absolute(arguments["tokenizer"])
+        self._source, self._arguments = _absolute(source), arguments
         self.resources = {
             "num_cpus": int(arguments["threads"]),
             "num_gpus": int(arguments["device"] == "cuda"),
@@ -52,7 +52,7 @@ class Replica:
         return loading.load(self._source, **self._arguments)
 
 
-def _anchored(source: Any) -> Any:
-    """A folder as an absolute path, because a worker has a working directory of its own."""
+def _absolute(source: Any) -> Any:
+    """Makes a folder's path absolute, because a worker has its own working directory."""
     is_folder = isinstance(source, str | os.PathLike) and source and Path(source).is_dir()
     return str(Path(source).absolute()) if is_folder else source

@@ -24,7 +24,7 @@ from fast_generation.errors import (
 from fast_generation.options.defaults import check_defaults
 from fast_generation.serving.ray.replica import Replica
 
-# Stated, not inferred: a batch of failed rows must have the same schema as any other.
+# The types are explicit, because a batch of failed rows must have the same schema as any other.
 _HYPOTHESIS = {
     "text": pa.string(),
     "ids": pa.list_(pa.int32()),
@@ -79,7 +79,7 @@ def generate(
 
 
 class Generate:
-    """One replica's actor."""
+    """The actor that generates for batches of rows, on one replica."""
 
     def __init__(
         self,
@@ -119,7 +119,7 @@ class Generate:
                 raise InvalidValueError(message, option="output")
 
     def _seeds(self, batch: pa.Table, inputs: Sequence[Any]) -> list[int | None] | None:
-        """From the row alone: Ray's batches, and their order, change from run to run."""
+        """Derives each seed from its row alone, since Ray's batches change from run to run."""
         if self._seed_column is not None:
             own = batch[self._seed_column].to_pylist()
             return [None if value is None else (self._seed or 0) + value for value in own]
@@ -129,7 +129,7 @@ class Generate:
         return [int(hashlib.sha256(text.encode()).hexdigest()[:15], 16) for text in texts]
 
     def _answers(self, inputs: list[Any], seeds: list[int | None] | None) -> list[dict[str, Any]]:
-        """Halves a batch until each refused row is alone. A refusal comes before any work."""
+        """Generates. A refusal comes before any work, so the batch is halved to find bad rows."""
         options: dict[str, Any] = self._options | {"seed": seeds}
         try:
             results = self._generator.generate(inputs, **options)
