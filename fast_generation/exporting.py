@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -19,7 +20,6 @@ from fast_generation.options.defaults import check_defaults
 from fast_generation.options.definition import NAMES
 from fast_generation.runtime.prepared_call import PreparedCall
 from fast_generation.runtime.prompt_encoder import refuse_truncation_of_ids
-from fast_generation.wrappers import export_graph, export_plan
 
 
 def export_model(
@@ -39,10 +39,18 @@ def export_model(
     `options` are fixed in the graph, and are the defaults of `load(folder)`. `threads` and `draft`
     are the graph's. `inputs` names what the graph takes beyond what the model cannot do without.
     An older export in `folder` is replaced in one step, once the new one is whole.
+
+    Without Paddle the graph is left out. `load` and the servers do not need it, and exporting the
+    folder again where Paddle is installed adds it.
     """
     destination = check_destination(folder)
     inputs = kinds.TEXTS.check("inputs", inputs)
     _refuse_unfit(options)
+    if has_paddle := _import_paddle():
+        from fast_generation.wrappers import export_plan
+    else:
+        _refuse_graph_arguments(inputs, threads, draft)
+    graph = None
     if _is_wrapper(source):
         contents, graph = export_plan.plan_wrapper(source, tokenizer, inputs, options)
         export_plan.refuse_rebuilding(source, precision, threads, draft)
@@ -52,14 +60,16 @@ def export_model(
         check_arguments(precision, threads, draft)
         check_defaults(options)
         own = open_source(source, tokenizer, precision)
-        call = PreparedCall(own.encoder, own.defaults, [], options)
+        call = PreparedCall(own.encoder, own.defaults, [[0]], options)
         refuse_truncation_of_ids(call.settings.value("truncate"), own.model.spec)
+        call.row(0)  # refuses the options that no input could meet
         requested = call.options
         contents = replace(own, defaults=own.defaults.with_options(options, own.encoder.vocabulary))
-        graph = export_plan.plan_source(contents, threads, draft, inputs, options)
+        if has_paddle:
+            graph = export_plan.plan_source(contents, threads, draft, inputs, options)
     try:
         with replacing(destination) as new:
-            write_export(new, contents, tokenizer, export_graph.save_graph(graph, new))
+            write_export(new, contents, tokenizer, graph.save(new) if graph else None)
             with restated({NAMES[word].name: word for word in options if word in NAMES}):
                 _try_out(new, requested)
     except OSError as error:
@@ -67,6 +77,32 @@ def export_model(
             error.errno, f"cannot write {destination}: {error.strerror or error}"
         ) from error
     return destination
+
+
+def _import_paddle() -> bool:
+    """Returns whether Paddle is installed. One that is installed but broken raises its error."""
+    try:
+        importlib.import_module("fast_generation.wrappers")
+    except ModuleNotFoundError as error:
+        if error.name != "paddle":
+            raise
+        return False
+    return True
+
+
+def _refuse_graph_arguments(inputs: Sequence[str], threads: int | None, draft: str | None) -> None:
+    for name, value, is_given in (
+        ("inputs", inputs, bool(inputs)),
+        ("threads", threads, threads is not None),
+        ("draft", draft, draft != "auto"),
+    ):
+        if is_given:
+            raise InvalidValueError(
+                OptionName(name),
+                f"={kinds.show(value)} applies only to the graph, and writing that needs Paddle; "
+                "leave it out, or install fast_generation with its [cpu] extra",
+                code="not_applicable",
+            )
 
 
 def _is_wrapper(source: object) -> bool:

@@ -3,13 +3,23 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 FORMAT_VERSION = 1
+
+# The fields of `Spec` and `Stack` that export format 1 has. Never add to this set.
+# fmt: off
+FORMAT_1_FIELDS = frozenset({
+    "kind", "hidden_size", "embedding_size", "decoder", "encoder", "head_scale", "head_activation",
+    "head_norm_epsilon", "masked_tokens", "layers", "heads", "kv_heads", "head_size", "ffn_size",
+    "vocab_size", "max_positions", "activation", "attention_scale", "gated", "norm", "norm_epsilon",
+    "norm_placement", "embedding_scale", "types", "roles", "relative_distance", "rotary_size",
+})
+# fmt: on
 
 Activation = Literal["relu", "gelu", "gelu_tanh", "silu"]
 
@@ -59,6 +69,19 @@ class Spec:
     masked_tokens: tuple[int, ...] = ()
     """Tokens that the model's own search removes before the softmax."""
 
+    def to_json(self) -> dict[str, Any]:
+        """The fields, for the engine and for exports. One that format 1 lacks is left out while it
+        is at its default, so that older releases can still run the model."""
+        return _to_json(self)
+
+
+def _to_json(part: Spec | Stack) -> dict[str, Any]:
+    return {
+        f.name: _to_json(value) if isinstance(value, Stack) else value
+        for f in fields(part)
+        if (value := getattr(part, f.name)) != f.default or f.name in FORMAT_1_FIELDS
+    }
+
 
 @dataclass(frozen=True)
 class PackedModel:
@@ -76,4 +99,4 @@ class PackedModel:
 
     def spec_json(self) -> str:
         header = {"format": FORMAT_VERSION, "precision": self.precision, "tensors": self.tensors}
-        return json.dumps(header | asdict(self.spec))
+        return json.dumps(header | self.spec.to_json())

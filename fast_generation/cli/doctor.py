@@ -40,7 +40,7 @@ def _version(package: str) -> str:
 
 def _paddle() -> Iterator[Finding]:
     if importlib.util.find_spec("paddle") is None:
-        yield Finding("Paddle", "not installed; only the wrappers and exporting need it")
+        yield Finding("Paddle", "not installed; only the wrappers and Paddle Inference need it")
         return
     probe = subprocess.run([sys.executable, "-c", _PADDLE_PROBE], capture_output=True, text=True)
     lines = probe.stdout.splitlines()

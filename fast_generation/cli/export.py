@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import fast_generation
 from fast_generation.cli import flags
+from fast_generation.common.terminal import notice
 
 
 def main(words: Sequence[str]) -> int:
@@ -30,13 +31,17 @@ def main(words: Sequence[str]) -> int:
         loading=[option for option in flags.LOAD_ARGUMENTS if option.name != "device"],
         options=[option for option in flags.GENERATION if not option.needs_text],
     )
-    try:
-        export_model = fast_generation.export_model
-    except ModuleNotFoundError as error:
-        raise RuntimeError(error) from None
-    folder = export_model(
+    from fast_generation.exports.manifest import GRAPHS  # --help need not wait for NumPy
+
+    folder = fast_generation.export_model(
         parsed.model, parsed.folder, inputs=parsed.inputs, **parsed.load, **parsed.options
     )
     size = sum(path.stat().st_size for path in folder.iterdir() if path.is_file())
     print(f"Exported {parsed.model} to {parsed.folder} ({size / 1e6:.1f} MB)")
+    if not any((folder / name).exists() for name in GRAPHS):
+        notice(
+            "Paddle is not installed, so the export has no graph. Only Paddle Inference needs one; "
+            f"to add it, run `fast-generation export {parsed.folder} {parsed.folder}` where Paddle "
+            "is installed."
+        )
     return 0

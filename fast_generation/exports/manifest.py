@@ -13,10 +13,12 @@ from typing import Any
 from fast_generation.checkpoints.folder import CONFIG_FILES
 from fast_generation.common import kinds
 from fast_generation.common.files import find_file
+from fast_generation.errors import InvalidValueError
 
 MANIFEST, WEIGHTS = "manifest.json", "model.pdiparams"
 GRAPHS = PADDLE_3_GRAPH, PADDLE_2_GRAPH = "model.json", "model.pdmodel"
-FORMAT, FORMAT_VERSION = "fast_generation export", 1
+FORMAT, FORMAT_VERSION = "fast_generation export", 2
+"""The format's name, and the newest version that this release reads and writes."""
 
 Manifest = dict[str, Any]
 
@@ -27,12 +29,7 @@ _OPTIONAL_INT = (int, type(None))
 # A dict lists fields, or under `str` describes every value. A list describes every item.
 _SCHEMA: dict[Any, Any] = {
     "files": {str: {"bytes": int, "sha256": str}},
-    "graph": {
-        "file": str,
-        "inputs": [str],
-        "ids_axes": [str],
-        "pad_token_id": _OPTIONAL_INT,
-    },
+    "graph": {"file": str, "inputs": [str], "ids_axes": [str], "pad_token_id": _OPTIONAL_INT},
     "model": {
         "family": str,
         "token_ids": {str: int},
@@ -49,6 +46,7 @@ _SCHEMA: dict[Any, Any] = {
         "min_total": _OPTIONAL_INT,
         "missing": dict,
     },
+    "inherited": [str],
 }
 
 
@@ -77,13 +75,24 @@ def damaged(path: Path, cause: str) -> ValueError:
     )
 
 
-def write_manifest(folder: Path, content: Mapping[str, Any]) -> None:
+def graph_entry(manifest: Manifest, folder: Path) -> dict[str, Any]:
+    """Returns the manifest's description of the graph, and refuses an export that has none."""
+    if manifest["graph"] is None:
+        raise InvalidValueError(
+            f"{folder} has no graph, because it was exported without Paddle; to add it, run "
+            f"`fast-generation export {folder} {folder}` where Paddle is installed",
+            code="no_graph",
+        )
+    return dict(manifest["graph"])
+
+
+def write_manifest(folder: Path, version: int, content: Mapping[str, Any]) -> None:
     """Adds the format and the checksums, of every file in `folder` and of the manifest."""
     files = {
         path.name: {"bytes": path.stat().st_size, "sha256": _digest(path)}
         for path in sorted(folder.iterdir())
     }
-    header = {"format": FORMAT, "format_version": FORMAT_VERSION, "sha256": _BLANK, "files": files}
+    header = {"format": FORMAT, "format_version": version, "sha256": _BLANK, "files": files}
     (folder / MANIFEST).write_bytes(seal(header | dict(content)))
 
 
@@ -130,11 +139,13 @@ def parse_manifest(text: bytes, path: Path) -> Manifest:
     own = ascii(manifest.get("sha256")).strip("'").encode()
     if hashlib.sha256(text.replace(own, _BLANK.encode(), 1)).hexdigest().encode() != own:
         raise damaged(path, "was altered (it does not match its own checksum)")
-    if version != FORMAT_VERSION:
+    if type(version) is not int or version < 1:
         raise damaged(path, f"has the format version {kinds.show(version)}")
-    _check(manifest, _SCHEMA, "", path)
-    files, graph = manifest["files"], manifest["graph"]["file"]
-    if graph not in GRAPHS or not files.keys() >= {graph, WEIGHTS}:
+    has_no_graph = version > 1 and manifest.get("graph") is None
+    schema = _SCHEMA | {"graph": type(None)} if has_no_graph else _SCHEMA
+    _check({"inherited": []} | manifest, schema, "", path)
+    files, graphs = manifest["files"], set() if has_no_graph else {manifest["graph"]["file"]}
+    if not graphs.issubset(GRAPHS) or not files.keys() >= {*graphs, WEIGHTS}:
         raise damaged(path, "does not list a graph and its weights")
     if not all(map(_FILE_NAME.fullmatch, files)):
         raise damaged(path, "lists a file outside its folder")

@@ -12,8 +12,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fast_generation.errors import InvalidValueError
 from fast_generation.exports.defaults import defaults_from_json
-from fast_generation.exports.manifest import MANIFEST, WEIGHTS, Manifest, damaged, verify
+from fast_generation.exports.manifest import (
+    MANIFEST,
+    WEIGHTS,
+    Manifest,
+    damaged,
+    graph_entry,
+    verify,
+)
 from fast_generation.exports.pdiparams import Bytes, view_tensors
 from fast_generation.options.defaults import Defaults
 from fast_generation.runtime.prepared_call import PreparedCall
@@ -57,8 +65,12 @@ class Export(Contents):
         return self.encoder
 
     @property
+    def _graph(self) -> dict[str, Any]:
+        return graph_entry(self.manifest, self.folder)
+
+    @property
     def graph_file(self) -> Path:
-        return self.folder / str(self.manifest["graph"]["file"])
+        return self.folder / str(self._graph["file"])
 
     @property
     def weights_file(self) -> Path:
@@ -69,12 +81,12 @@ class Export(Contents):
 
         Those that do not follow from them, such as `seed` or the roles of ids, are left out.
         """
+        graph, feed = self._graph, dict[str, NDArray[Any]]()
         waived = dict.fromkeys(self.defaults.unsupported)  # the graph's search is settled
         call = PreparedCall(self.encoder, self.defaults, as_list("inputs", inputs), waived)
         rows = [call.row(index) for index in range(len(call.inputs))]
         lengths = np.array([len(row.tokens) for row in rows], np.int32)
         real = np.arange(lengths.max(initial=0)) < lengths[:, None]
-        graph, feed = self.manifest["graph"], dict[str, NDArray[Any]]()
         for name in graph["inputs"]:
             if name in _FROM_ROW:
                 field = _FROM_ROW[name]
@@ -97,7 +109,7 @@ class Export(Contents):
         """The graph's `ids` as each input's `num_return_sequences` lists, to their end tokens."""
         value = self.defaults.settings.value
         count, ends = value("num_return_sequences", 1), value("eos_token_id", ())
-        ids = np.moveaxis(ids, self.manifest["graph"]["ids_axes"].index("time"), -1)
+        ids = np.moveaxis(ids, self._graph["ids_axes"].index("time"), -1)
         if ids.ndim == 2:
             ids = ids.reshape(len(ids) // count, count, ids.shape[1])
         return [[_until_end(one, ends) for one in slots[:count]] for slots in ids.tolist()]
@@ -154,12 +166,22 @@ def open_contents(manifest: Manifest, weights: Bytes, folder: Path) -> tuple[Pac
     try:
         spec, defaults = _spec_from(saved["spec"]), defaults_from_json(manifest)
     except (TypeError, KeyError, ValueError) as error:
+        if manifest["format_version"] > 1:  # later releases add options and switches to it
+            raise InvalidValueError(
+                f"{folder / MANIFEST} holds a setting that this release does not know ({error}); "
+                "upgrade fast_generation, or export the model again with this one",
+                code="invalid_source",
+            ) from None
         raise damaged(folder / MANIFEST, f"does not describe a model ({error})") from None
     return PackedModel(spec, saved["precision"], buffers, saved["tensors"]), defaults
 
 
 def _spec_from(fields: Mapping[str, Any]) -> Spec:
-    """The reverse of `dataclasses.asdict`."""
-    encoder = None if fields["encoder"] is None else Stack(**fields["encoder"])
-    nested: dict[str, Any] = {"encoder": encoder, "decoder": Stack(**fields["decoder"])}
-    return Spec(**{**fields, **nested, "masked_tokens": tuple(fields["masked_tokens"])})
+    """The reverse of `Spec.to_json`."""
+    encoder = None if fields["encoder"] is None else Stack(**_with_tuples(fields["encoder"]))
+    decoder = Stack(**_with_tuples(fields["decoder"]))
+    return Spec(**_with_tuples({**fields, "encoder": encoder, "decoder": decoder}))
+
+
+def _with_tuples(fields: Any) -> dict[str, Any]:
+    return {name: tuple(v) if isinstance(v, list) else v for name, v in dict(fields).items()}

@@ -10,6 +10,7 @@ from typing import Any
 import paddle
 
 from fast_generation.exports.manifest import PADDLE_2_GRAPH, PADDLE_3_GRAPH
+from fast_generation.exports.writing import SavedGraph
 from fast_generation.spec import Spec
 from fast_generation.wrappers.paddle_op import FusedModel, Tensor
 
@@ -27,6 +28,16 @@ class Graph:
     layout: dict[str, Any]
     """With `options`, the op's attributes."""
     ids_axes: list[str]
+
+    def save(self, folder: Path) -> SavedGraph:
+        """Writes the graph's file into `folder`."""
+        entry = {
+            "file": _save_program(self, folder),
+            "inputs": list(self.inputs),
+            "ids_axes": self.ids_axes,
+            "pad_token_id": self.layout.get("pad_token_id"),
+        }
+        return SavedGraph(entry, paddle.__version__, (self.options, self.layout))
 
 
 def _placeholder(name: str, spec: Spec) -> Tensor:
@@ -74,17 +85,6 @@ def trace(
     rows = ["batch", "slots"] if "slots" in seen["layout"] else ["batch * samples"]
     axes = ["time", *rows] if seen["layout"].get("time_major", True) else [*rows, "time"]
     return Graph(program, inputs, outputs, seen["options"], seen["layout"], axes)
-
-
-def save_graph(graph: Graph, folder: Path) -> dict[str, Any]:
-    """Writes the graph's file, and returns what the manifest says of it."""
-    return {
-        "file": _save_program(graph, folder),
-        "inputs": list(graph.inputs),
-        "ids_axes": graph.ids_axes,
-        "pad_token_id": graph.layout.get("pad_token_id"),
-        "paddle": paddle.__version__,
-    }
 
 
 def _save_program(graph: Graph, folder: Path) -> str:

@@ -18,6 +18,7 @@ from fast_generation.exports.manifest import (
     MANIFEST,
     PADDLE_2_GRAPH,
     PADDLE_3_GRAPH,
+    graph_entry,
     has_manifest,
     verify,
 )
@@ -61,7 +62,7 @@ def _check(path: Path) -> None:
     folder = path.parent if path.name in ("model", *GRAPHS) and not path.is_dir() else path
     if not _is_ours(folder):
         return
-    graph = verify(folder)["graph"]["file"]
+    graph = graph_entry(verify(folder), folder)["file"]
     native = PADDLE_3_GRAPH if paddle.framework.use_pir_api() else PADDLE_2_GRAPH
     # Paddle 3's predictor also reads the older format, from a file that is named in full.
     if graph != native and not graph == path.name == PADDLE_2_GRAPH:

@@ -1,13 +1,15 @@
-"""Adds this Paddle's fixture of the current format: `python -m tests.exports.make_fixture`.
+"""Adds a fixture of the current format: `python -m tests.exports.make_fixture NAME`.
 
-Run it in `.venv` and `.venv-paddle2` when the format version rises. Never rewrite an older fixture.
-The expected values are those of PaddleNLP's own model.
+When the format version rises, list exports that need it in `RECIPES`, and make those whose names
+end in `paddle2` in `.venv-paddle2`. Never rewrite an older fixture. The expected values are those
+of PaddleNLP's own model.
 """
 
 import zlib  # noqa: F401  Paddle 2.6 crashes unless this comes first.
 
 # isort: split
 import json
+import sys
 import tempfile
 from pathlib import Path
 
@@ -16,33 +18,47 @@ import paddle
 
 import fast_generation as fg
 from fast_generation.exports.manifest import FORMAT_VERSION
-from tests.exports.support import FIXTURES, WORDS, write_word_tokenizer
+from tests.exports.support import (
+    FIXTURES,
+    WITHOUT_PADDLE,
+    WORDS,
+    manifest_of,
+    output_of,
+    write_word_tokenizer,
+)
 from tests.support import tiny_paddle as tiny
 from tests.wrappers.harness import native
 
-_ENCODER_DECODER = ("t5", "float32", {"num_layers": 1}, {"num_beams": 3, "length_penalty": 0.6})
-_DECODER = ("gpt", "int8", {"num_hidden_layers": 1}, {})
+# With min_p=1 only the likeliest token can be drawn, so the reference is greedy search.
+_MIN_P = {"decode_strategy": "sampling", "top_k": 0, "temperature": 50.0, "min_p": 1.0}
+RECIPES = {"gpt-no-graph": {}, "gpt-min-p-paddle2": _MIN_P, "gpt-min-p-paddle3": _MIN_P}
+_EXPORT = """
+import json, fast_generation as fg
+fg.export_model(sys.argv[1], sys.argv[2], **json.loads(sys.argv[3]))
+"""
 
 
-def main():
-    major = paddle.__version__[0]
-    family, precision, sizes, search = _ENCODER_DECODER if major == "3" else _DECODER
-    folder = FIXTURES / f"format-{FORMAT_VERSION}" / f"{family}-paddle{major}"
+def main(name):
+    folder = FIXTURES / f"format-{FORMAT_VERSION}" / name
     if folder.exists():
         raise SystemExit(f"{folder} exists, and later releases must open it as it is")
-    model = tiny.build(family, **sizes)
-    search = search | {"decode_strategy": "beam_search" if search else "greedy_search"}
-    with tempfile.TemporaryDirectory() as words:
-        write_word_tokenizer(Path(words))
-        fg.export_model(model, folder, tokenizer=words, precision=precision, max_length=8, **search)
+    if not name.endswith(("no-graph", f"paddle{paddle.__version__[0]}")):
+        raise SystemExit(f"{name} cannot be made under Paddle {paddle.__version__}")
+    model = tiny.build("gpt", num_hidden_layers=1)
+    options = {"precision": "int8", "max_length": 8} | RECIPES[name]
+    with tempfile.TemporaryDirectory() as source:
+        model.save_pretrained(source)
+        write_word_tokenizer(Path(source))
+        if name.endswith("no-graph"):
+            output_of("-c", WITHOUT_PADDLE + _EXPORT, source, folder, json.dumps(options))
+        else:
+            fg.export_model(source, folder, **options)
+    assert manifest_of(folder)["format_version"] == FORMAT_VERSION
 
     cases = []
     for row in tiny.prompts():
-        ids = native(model, row, 8, **search)[0]
-        if family == "t5":
-            logits = tiny.logits(model, row, [model.config.decoder_start_token_id, *ids[:-1]])
-        else:
-            logits = tiny.logits(model, row + ids[:-1])[-len(ids) :]
+        ids = native(model, row, 8, decode_strategy="greedy_search")[0]
+        logits = tiny.logits(model, row + ids[:-1])[-len(ids) :]
         log_probs = logits - np.log(np.exp(logits).sum(axis=1, keepdims=True))
         cases.append(
             {
@@ -56,4 +72,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

@@ -11,6 +11,9 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 ROOT = Path(__file__).parents[2]
 FIXTURES = Path(__file__).parent / "fixtures"
 T5_EXPORT, GPT_EXPORT = FIXTURES / "format-1/t5-paddle3", FIXTURES / "format-1/gpt-paddle2"
+NO_GRAPH_EXPORT = FIXTURES / "format-2/gpt-no-graph"
+WITHOUT_PADDLE = "import sys; sys.modules['paddle'] = sys.modules['paddlenlp'] = None\n"
+"""The start of a script in which importing Paddle fails as it does where none is installed."""
 WORDS = ["<pad>", "<s>", "</s>", "<unk>", "<mask>", *(f"w{index}" for index in range(5, 67))]
 
 
@@ -27,6 +30,10 @@ def write_word_tokenizer(folder, **settings):
 def cases_of(fixture):
     """What PaddleNLP's own model gave when the fixture was made."""
     return json.loads(fixture.with_suffix(".json").read_text())
+
+
+def manifest_of(export):
+    return json.loads((export / "manifest.json").read_text())
 
 
 def copy_of(export, parent):

@@ -274,7 +274,7 @@ def test_refusals_of_layers_and_tokenizers(tmp_path):
 def test_the_command_exports_a_hugging_face_checkpoint(tmp_path, capsys):
     """GPT-2 has no pad id, and these settings count the prompt."""
     (tmp_path / "source").mkdir()
-    source = with_settings(GPT, tmp_path / "source", {"max_length": 12, "min_p": 0.1})
+    source = with_settings(GPT, tmp_path / "source", {"max_length": 12, "typical_p": 0.1})
     folder, prompts = tmp_path / "export", ["Once upon a time there was", "Hello"]
     flags = ["--precision", "int8", "--no-repeat-ngram-size", "2"]
     assert cli.main(["export", str(source), str(folder), *flags]) == 0
@@ -283,11 +283,11 @@ def test_the_command_exports_a_hugging_face_checkpoint(tmp_path, capsys):
 
     original, exported = fg.load(source, precision="int8"), fg.load(folder)
     assert exported.generate(prompts) == original.generate(prompts, no_repeat_ngram_size=2)
-    with pytest.raises(ValueError, match="min_p"):
+    with pytest.raises(ValueError, match="typical_p"):
         exported.generate(prompts, do_sample=True)
     expected = original.generate(prompts, no_repeat_ngram_size=2, max_new_tokens=11)
     assert predicted(folder, prompts)[0] == ids_of(expected)
-    sampling = {"do_sample": True, "min_p": None, "seed": 1}
+    sampling = {"do_sample": True, "typical_p": None, "seed": 1}
     expected = exported.generate(prompts, **sampling)
     assert fg.load(fg.export_model(folder, folder, **sampling)).generate(prompts) == expected
 

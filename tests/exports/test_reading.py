@@ -16,7 +16,7 @@ FILES = sorted(path.name for path in T5_EXPORT.iterdir())
 
 
 def test_every_format_has_fixtures_of_both_paddles():
-    made = {(path.parent.name, path.name[-1]) for path in EXPORTS}
+    made = {(path.parent.name, path.name[-1]) for path in EXPORTS if "paddle" in path.name}
     assert made == {(f"format-{n + 1}", major) for n in range(FORMAT_VERSION) for major in "23"}
 
 
@@ -36,16 +36,11 @@ def test_loading_needs_no_paddle_and_maps_the_weights():
 import sys
 sys.modules["paddle"] = sys.modules["paddlenlp"] = None
 import fast_generation as fg
-from fast_generation import cli
 generator = fg.load(sys.argv[1])
 print(generator.generate(sys.argv[2])[0].text, "model.pdiparams" in open("/proc/self/maps").read())
-sys.stderr = sys.stdout
-cli.main(["export", sys.argv[1], "unused"])
 """
     case = cases_of(T5_EXPORT)[0]
-    generated, refusal = output_of("-c", script, T5_EXPORT, case["prompt"]).splitlines()
-    assert generated == f"{case['text']} True"
-    assert "export_model needs Paddle" in refusal and "[cpu]" in refusal
+    assert output_of("-c", script, T5_EXPORT, case["prompt"]) == f"{case['text']} True\n"
     assert {buffer.ctypes.data % 64 for buffer in read_export(T5_EXPORT).model.buffers} == {0}
 
 

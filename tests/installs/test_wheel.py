@@ -53,6 +53,8 @@ def install_offline(version, requirement, folder):
 def test_the_wheel_alone_and_then_paddle_serving(wheel, version, folder):
     install_offline(version, wheel, folder)
     assert offline(folder, "fast-generation", "generate", MODEL, PROMPT) == TRANSLATION
+    offline(folder, "fast-generation", "export", MODEL, "copy")
+    assert offline(folder, "fast-generation", "generate", "copy", PROMPT) == TRANSLATION
     installer = ("-m", "fast_generation.serving.install_paddle_serving", "--no-compile")
     run(folder / "bin/python", *installer, cwd=folder, **NO_COMPILER)
     script = """
