@@ -5,7 +5,7 @@ from __future__ import annotations
 import mmap
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -148,7 +148,10 @@ def _read(folder: Path, tokenizer: Any) -> Export:
         words = open_tokenizer(tokenizer, facts)
     else:
         words = read_saved_tokenizer(folder, facts) if manifest["tokenizer"] else None
-    return Export(model, facts, facts.encoder(model.spec, words), defaults, folder, manifest)
+    encoder = facts.encoder(model.spec, words)
+    if manifest["format_version"] == 1 and defaults.settings.value("truncate"):
+        encoder = replace(encoder, end_token=None)  # such an export has always cut it off
+    return Export(model, facts, encoder, defaults, folder, manifest)
 
 
 def _map(path: Path) -> Bytes:

@@ -104,6 +104,8 @@ class PromptEncoder:
     dialogue: bool
     """Whether a prefix LM is laid out as PLATO is, and not as UNIMO."""
     any_length: bool = False
+    end_token: int | None = None
+    """The model's own, which closes an encoder's source if there is no tokenizer to say so."""
 
     @property
     def decoder(self) -> Stack:
@@ -114,6 +116,13 @@ class PromptEncoder:
     def _positions(self) -> int:
         """The most tokens that an input can have."""
         return sys.maxsize if self.any_length else (self.spec.encoder or self.decoder).max_positions
+
+    @property
+    def closing_tokens(self) -> list[int]:
+        """The special tokens at the end of an input, such as `</s>`. Truncation keeps them."""
+        if self.tokenizer:
+            return list(self.tokenizer.tail)
+        return [self.end_token] if self.spec.encoder and self.end_token is not None else []
 
     @functools.cached_property
     def vocabulary(self) -> Vocabulary:
@@ -234,8 +243,7 @@ class PromptEncoder:
             text = chat.render(self.need_tokenizer(name, item), item)
             body = self._encode(name, text, self._positions, keep_end=keep_end)
         else:
-            body = item
-            end = list(self.tokenizer.tail) if self.tokenizer else []
+            body, end = item, self.closing_tokens
             if end and body[-len(end) :] == end:
                 body, tail = body[: -len(end)], end
         if limit is not None:

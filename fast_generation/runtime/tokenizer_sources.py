@@ -46,7 +46,8 @@ class ModelFacts:
         return cls(library, family, {k: v for k, v in ids.items() if isinstance(v, int)})
 
     def encoder(self, spec: Spec, tokenizer: text.Tokenizer | None) -> PromptEncoder:
-        return PromptEncoder(spec, tokenizer, dialogue=self.family == "unified_transformer")
+        dialogue, end = self.family == "unified_transformer", self.token_ids.get("eos_token_id")
+        return PromptEncoder(spec, tokenizer, dialogue, end_token=end)
 
 
 @blamed_on(option="tokenizer", code="invalid_source")

@@ -91,6 +91,9 @@ def prepare(
     engine["clamp_to_positions"] = not settings.given("max_new_tokens")
     if settings.value("truncate"):
         layout["max_input_tokens"] = _token_limit(settings, fused.spec)
+        end = kinds.plain(call.defaults.value("eos_token_id"))  # the model's, not the call's
+        if fused.spec.encoder and isinstance(end, int):
+            layout["closing_token_ids"] = [end]
 
     if "seed" in settings:
         inputs["seed"] = _seeds(settings.value("seed"))

@@ -56,8 +56,13 @@ def trace(
     call: Callable[..., Any],
     names: Sequence[str],
     changes: Mapping[str, Any],
+    closing_tokens: list[int],
 ) -> Graph:
-    """`call` takes the inputs by name, and runs `fused`. `changes` go over the op's options."""
+    """Traces `call`, which takes the inputs in `names` and runs `fused` once.
+
+    `changes` override the op's options. `closing_tokens` are those that `load` keeps when it
+    truncates a source; they replace the layer's choice, which knows no tokenizer.
+    """
     seen: dict[str, Any] = {}
 
     def before(_: object, attributes: tuple[dict[str, Any], dict[str, Any]]) -> Any:
@@ -66,6 +71,9 @@ def trace(
         padless = layout.get("pad_token_id") in (None, *options.get("eos_token_id", ()))
         if padless and not {"seq_len", "attention_mask"} & set(names):
             layout["pad_token_id"] = _NO_PAD
+        layout.pop("closing_token_ids", None)
+        if closing_tokens and fused.spec.encoder and "max_input_tokens" in layout:
+            layout["closing_token_ids"] = closing_tokens
         seen.update(options=options, layout=layout)
         return options, layout
 

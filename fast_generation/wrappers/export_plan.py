@@ -72,6 +72,7 @@ def plan_source(
         lambda **tensors: run(fused, WrapperCall(tensors, settings, layout)),
         _input_names(["input_ids"], inputs, allowed, spec, options),
         _SCORED | {name: call.options[name] for name in kept},
+        contents.encoder.closing_tokens,
     )
 
 
@@ -95,7 +96,7 @@ def plan_wrapper(
     scored = {} if "return_scores" in given else _SCORED
     if fused.spec.encoder and given.value("truncate") is True:  # the tokenizer may lower the limit
         options = {**options, given["truncate"].keyword: encoder.token_limit(True, 0)}
-    graph = trace(fused, functools.partial(forward, **options), names, scored)
+    graph = trace(fused, functools.partial(forward, **options), names, scored, encoder.closing_tokens)
     if not getattr(wrapper, "output_time_major", True):
         graph.ids_axes[:2] = graph.ids_axes[1::-1]
 

@@ -23,6 +23,7 @@ BatchFormat BatchFormat::parse(const Json& json, const Options& options) {
   format.restart_positions = fields.flag("restart_positions");
   format.relative_length = fields.flag("relative_length");
   format.max_input_tokens = fields.integer("max_input_tokens", 1, INT32_MAX, INT32_MAX);
+  format.closing_tokens = fields.integers("closing_token_ids", 0, INT32_MAX);
   format.fill_token =
       token("fill_token_id").value_or(options.end_tokens.empty() ? 0 : options.end_tokens[0]);
   format.full_length = fields.flag("full_length");

@@ -16,6 +16,7 @@ struct BatchFormat {
   std::optional<int32_t> pad_token, bos_token, last_token, prefix_pad_token;
   bool pads_left, restart_positions, relative_length;
   int max_input_tokens;
+  Tokens closing_tokens;  // what a truncated source keeps of its end, such as </s>
   int32_t fill_token;
   bool full_length, time_major;
   Slots slots;

@@ -60,6 +60,16 @@ Tokens read_prefix(const Tensor& prefix, int64_t row, int64_t rows, const BatchF
   return prefix.ids(first, length);
 }
 
+// If a truncated source ended with the closing tokens, they replace the last ones that it kept.
+// `source_end` is the index in `ids` at which the whole source ended.
+void keep_closing_tokens(Tokens& kept, const Tensor& ids, int64_t source_end,
+                         const Tokens& closing) {
+  const int64_t count = closing.size();
+  if (count < int64_t(kept.size()) && ids.ids(source_end - count, count) == closing) {
+    std::copy(closing.begin(), closing.end(), kept.end() - count);
+  }
+}
+
 // A lower bound on the size of the results, known before anything is generated.
 double sure_result_bytes(int64_t rows, int64_t width, const Model& model, const Options& options,
                          const BatchFormat& format) {
@@ -116,6 +126,9 @@ std::pair<Job, PaddedResults> submit_padded(Engine& engine, const Json& options_
       tensor.refuse_shape("[", rows, ", ", width, "], as ", "input_ids"_option, " is");
     };
     Tokens tokens = cut(ids), positions = cut({batch.position_ids, "position_ids"}, true);
+    if (extent.dropped) {
+      keep_closing_tokens(tokens, ids, first + length + extent.dropped, format.closing_tokens);
+    }
     if (format.last_token && !tokens.empty()) tokens.back() = *format.last_token;
     if (format.restart_positions && positions.empty() && length > 0) {
       positions.resize(length);

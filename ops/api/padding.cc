@@ -181,6 +181,7 @@ std::vector<Extent> find_extents(const fg_batch& batch, int64_t rows, int64_t wi
         extent.bidirectional = int(std::max<int64_t>(extent.bidirectional - excess, 0));
     } else {
       extent.end -= excess;
+      extent.dropped = excess;
     }
   }
   return extents;

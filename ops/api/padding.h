@@ -15,6 +15,7 @@ inline InputName row_name(int64_t row) { return {kRowNoun, row}; }
 struct Extent {
   int64_t begin, end;
   int bidirectional = -1;  // as in fg_input
+  int64_t dropped = 0;     // real tokens after `end` that truncation removed
 };
 
 // Uses the mask if there is one, else the lengths, else the pad ids.

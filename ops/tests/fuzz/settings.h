@@ -125,6 +125,7 @@ inline Object random_layout(Dice& dice, const Shape& shape, const std::string& t
   layout.maybe("prefix_pad_token_id", 0);
   layout.maybe("fill_token_id", 0);
   layout.maybe("max_input_tokens", dice.between(1, 4));
+  layout.maybe("closing_token_ids", {"[1]", "[2, 0]"}, 2);
   layout.maybe("padding_side", {"\"left\"", "\"right\""}, 2);
   layout.maybe_flags({"relative_length", "full_length", "time_major"});
   if (!shape.has_encoder()) layout.maybe_flags({"restart_positions"});
