@@ -50,7 +50,7 @@ def export_model(
         from fast_generation.wrappers import export_plan
     else:
         _refuse_graph_arguments(inputs, threads, draft)
-    graph = None
+    graph, spellings = None, {NAMES[word].name: word for word in options if word in NAMES}
     if _is_wrapper(source):
         contents, graph = export_plan.plan_wrapper(source, tokenizer, inputs, options)
         export_plan.refuse_rebuilding(source, precision, threads, draft)
@@ -66,11 +66,12 @@ def export_model(
         requested = call.options
         contents = replace(own, defaults=own.defaults.with_options(options, own.encoder.vocabulary))
         if has_paddle:
-            graph = export_plan.plan_source(contents, threads, draft, inputs, options)
+            with restated(spellings):
+                graph = export_plan.plan_source(contents, threads, draft, inputs, options)
     try:
         with replacing(destination) as new:
             write_export(new, contents, tokenizer, graph.save(new) if graph else None)
-            with restated({NAMES[word].name: word for word in options if word in NAMES}):
+            with restated(spellings):
                 _try_out(new, requested)
     except OSError as error:
         raise OSError(

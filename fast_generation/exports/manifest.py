@@ -68,10 +68,11 @@ def has_manifest(folder: Path) -> bool:
     return (folder / MANIFEST).is_file() and FORMAT.encode() in _read(folder / MANIFEST)
 
 
-def damaged(path: Path, cause: str) -> ValueError:
-    return ValueError(
+def damaged(path: Path, cause: str) -> InvalidValueError:
+    return InvalidValueError(
         f"{path} {cause}, so the export is damaged; copy the folder again from where it was made, "
-        "or export the model again"
+        "or export the model again",
+        code="invalid_source",
     )
 
 
@@ -106,9 +107,10 @@ def verify(folder: Path) -> Manifest:
     """The folder's manifest, once every file has been checked against it."""
     path = folder / MANIFEST
     if not path.is_file():
-        raise ValueError(
+        raise InvalidValueError(
             f"{path} is missing: copy the export's whole folder, or make one with "
-            "`fast-generation export` (a graph from paddle.jit.save alone is only for Paddle)"
+            "`fast-generation export` (a graph from paddle.jit.save alone is only for Paddle)",
+            code="invalid_source",
         )
     manifest = parse_manifest(_read(path), path)
     for name, expected in manifest["files"].items():
@@ -132,9 +134,10 @@ def parse_manifest(text: bytes, path: Path) -> Manifest:
         raise damaged(path, f"was altered (its format is not {FORMAT!r})")
     # Before the checksum, which a later format may compute in another way.
     if type(version := manifest.get("format_version")) is int and version > FORMAT_VERSION:
-        raise ValueError(
+        raise InvalidValueError(
             f"{path} has format version {version}, which is newer than this release reads "
-            f"({FORMAT_VERSION}); upgrade fast_generation, or export the model again with this one"
+            f"({FORMAT_VERSION}); upgrade fast_generation, or export the model again with this one",
+            code="invalid_source",
         )
     own = ascii(manifest.get("sha256")).strip("'").encode()
     if hashlib.sha256(text.replace(own, _BLANK.encode(), 1)).hexdigest().encode() != own:

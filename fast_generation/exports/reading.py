@@ -126,7 +126,8 @@ def read_export(folder: str | os.PathLike[str], tokenizer: Any = None) -> Export
     """Checks every file of an export and opens it. `tokenizer` replaces its own, as in `load`."""
     path = Path(folder).expanduser()
     if not path.is_dir():
-        raise ValueError(f"there is no folder {path}; `fast-generation export` makes one")
+        message = f"there is no folder {path}; `fast-generation export` makes one"
+        raise InvalidValueError(message, option="folder", code="invalid_source")
     while True:  # an export that is replaced meanwhile would look damaged, or be mixed with another
         before = path.stat()
         try:

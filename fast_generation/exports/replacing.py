@@ -22,6 +22,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from fast_generation.errors import InvalidTypeError, InvalidValueError, OptionName
 from fast_generation.exports.manifest import GRAPHS, MANIFEST, WEIGHTS, has_manifest
 from fast_generation.runtime.tokenizer_sources import SAVED_FILES
 
@@ -32,7 +33,7 @@ _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 def check_destination(folder: str | os.PathLike[str]) -> Path:
     """The real path of `folder`, which must be missing, empty or an export."""
     if not isinstance(folder, str | os.PathLike):
-        raise TypeError(f"folder is {folder!r}; it must be a path")
+        raise InvalidTypeError(OptionName("folder"), f" is {folder!r}; it must be a path")
     path = Path(folder).expanduser().resolve()
     if not path.exists():
         return path
@@ -45,7 +46,7 @@ def check_destination(folder: str | os.PathLike[str]) -> Path:
         problem += "name a new folder inside it, or work from elsewhere"
     else:
         return path
-    raise ValueError(f"folder {str(path)!r} {problem}")
+    raise InvalidValueError(OptionName("folder"), f" {str(path)!r} {problem}")
 
 
 @contextlib.contextmanager

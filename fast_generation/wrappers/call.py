@@ -116,9 +116,11 @@ def _take_inputs(keywords: dict[str, Any]) -> dict[str, Tensor]:
     # In a graph the op cannot tell a missing tensor from an empty one, and sees an empty batch.
     name = "input_ids" if inputs["encoder_output"] is None else "encoder_output"
     if inputs[name] is None:
-        raise ValueError("input_ids is None; give it, or an encoder-decoder's encoder_output")
+        message = " is None; give it, or an encoder-decoder's encoder_output"
+        raise InvalidValueError(OptionName("input_ids"), message)
     if (shape := list(inputs[name].shape))[1:2] == [0] and shape[0]:
-        raise ValueError(f"{name} has shape {shape}, so its rows are empty; each needs a token")
+        message = f" has shape {shape}, so its rows are empty; each needs a token"
+        raise InvalidValueError(OptionName(name), message)
     for name in ("attention_mask", "encoder_output"):  # they come in the model's own dtype
         if inputs[name] is not None and inputs[name].dtype in _HALVES:
             inputs[name] = inputs[name].astype("float32")
@@ -156,12 +158,13 @@ def _move_forced_tokens_to_prefix(keywords: dict[str, Any]) -> None:
     forced = keywords.get("forced_bos_token_id")
     if isinstance(forced, (*TENSOR_TYPES, np.ndarray)) and forced.ndim:
         if list(forced.shape[1:]) not in ([], [1]):
-            raise ValueError(
-                f"forced_bos_token_id has shape {list(forced.shape)}; it must be [batch, 1]"
-            )
+            message = f" has shape {list(forced.shape)}; it must be [batch, 1]"
+            raise InvalidValueError(OptionName("forced_bos_token_id"), message)
         if keywords.get("prefix") is not None:
-            raise ValueError(
-                "forced_bos_token_id is a tensor and prefix is set too; start the prefix with it"
+            raise InvalidValueError(
+                OptionName("forced_bos_token_id"),
+                " is a tensor and prefix is set too; start the prefix with it",
+                code="conflicting_options",
             )
         keywords["prefix"] = keywords.pop("forced_bos_token_id").reshape([-1, 1])
 
@@ -181,10 +184,14 @@ def _padded(prefix: Any) -> Tensor:
     if isinstance(prefix, TENSOR_TYPES):
         return prefix.unsqueeze(0)
     rows = kinds.plain(prefix)
-    if not (isinstance(rows, list) and rows and isinstance(kinds.plain(rows[0]), list)):
-        rows = [rows]
-    rows = [kinds.IDS.check("prefix", row) for row in rows]
-    if bad := [token for row in rows for token in row if not 0 <= token < 2**31]:
-        raise ValueError(f"prefix holds {bad[0]}; it must hold ids of the vocabulary")
+    per_input = isinstance(rows, list) and rows and isinstance(kinds.plain(rows[0]), list)
+    rows = [kinds.IDS.check("prefix", row) for row in (rows if per_input else [rows])]
+    for index, row in enumerate(rows):
+        if bad := [token for token in row if not 0 <= token < 2**31]:
+            raise InvalidValueError(
+                OptionName("prefix"),
+                f" holds {bad[0]}; it must hold ids of the vocabulary",
+                index=index if per_input else None,
+            )
     width = max(map(len, rows)) + 1  # never empty
     return as_tensor("prefix", np.array([row + [-1] * (width - len(row)) for row in rows]))

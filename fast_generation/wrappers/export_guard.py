@@ -13,6 +13,7 @@ from typing import Any
 
 import paddle
 
+from fast_generation.errors import InvalidValueError
 from fast_generation.exports.manifest import (
     GRAPHS,
     MANIFEST,
@@ -66,12 +67,14 @@ def _check(path: Path) -> None:
     native = PADDLE_3_GRAPH if paddle.framework.use_pir_api() else PADDLE_2_GRAPH
     # Paddle 3's predictor also reads the older format, from a file that is named in full.
     if graph != native and not graph == path.name == PADDLE_2_GRAPH:
-        raise ValueError(
+        raise InvalidValueError(
             f"{folder / graph} is in another format than Paddle {paddle.__version__} reads; "
-            f"convert it under this Paddle with `fast-generation export {folder} NEW_FOLDER`"
+            f"convert it under this Paddle with `fast-generation export {folder} NEW_FOLDER`",
+            code="invalid_source",
         )
     if path.name in GRAPHS and path.name != graph:
-        raise ValueError(f"there is no {path}; under this Paddle the graph is {folder / graph}")
+        message = f"there is no {path}; under this Paddle the graph is {folder / graph}"
+        raise InvalidValueError(message, code="invalid_source")
 
 
 def _is_ours(folder: Path) -> bool:

@@ -96,7 +96,9 @@ def plan_wrapper(
     scored = {} if "return_scores" in given else _SCORED
     if fused.spec.encoder and given.value("truncate") is True:  # the tokenizer may lower the limit
         options = {**options, given["truncate"].keyword: encoder.token_limit(True, 0)}
-    graph = trace(fused, functools.partial(forward, **options), names, scored, encoder.closing_tokens)
+    graph = trace(
+        fused, functools.partial(forward, **options), names, scored, encoder.closing_tokens
+    )
     if not getattr(wrapper, "output_time_major", True):
         graph.ids_axes[:2] = graph.ids_axes[1::-1]
 
@@ -141,6 +143,7 @@ def _holder_of(wrapper: Any) -> Any:
             OptionName("source"),
             " is a TransformerGenerator on PaddleNLP's own search, which has no packed "
             "weights; build it with use_ft=True, or save it with paddle.jit.save",
+            code="invalid_source",
         )
     return holder
 
@@ -173,7 +176,9 @@ def _input_names(
             )
         if options.get(name) is not None:
             raise InvalidValueError(
-                OptionName(name), " is both in inputs and an option; leave one of them out"
+                OptionName(name),
+                " is both in inputs and an option; leave one of them out",
+                code="conflicting_options",
             )
     if "encoder_output" in asked:
         required = ["encoder_output", "seq_len"]

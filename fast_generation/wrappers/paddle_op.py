@@ -29,6 +29,7 @@ from paddle.utils.cpp_extension import load_op_meta_info_and_register_op
 from fast_generation.engine import library as engine_library
 from fast_generation.engine.binding import check_draft, thread_count
 from fast_generation.engine.devices import choose_device, usable_gpus
+from fast_generation.errors import InvalidTypeError, InvalidValueError, OptionName
 from fast_generation.spec import PackedModel
 
 Tensor = Any  # eager, or a value of a static graph
@@ -115,13 +116,13 @@ def as_tensor(name: str, value: object) -> Tensor:
     """A tensor or None as it is, and an array or nested list of numbers as a tensor."""
     if value is None or isinstance(value, TENSOR_TYPES):
         return value
-    problem = f"{name} is {value!r:.80}; it must be a tensor, or a rectangular array of numbers"
+    problem = f" is {value!r:.80}; it must be a tensor, or a rectangular array of numbers"
     try:
         array = np.asarray(value)
     except ValueError:
-        raise ValueError(problem) from None
+        raise InvalidValueError(OptionName(name), problem) from None
     if array.dtype.kind not in "bif":
-        raise TypeError(problem)
+        raise InvalidTypeError(OptionName(name), problem)
     return paddle.to_tensor(array)
 
 

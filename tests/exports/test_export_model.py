@@ -255,6 +255,20 @@ def test_refusals_leave_nothing_behind(arguments, message, tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+def test_refusals_name_the_argument_at_fault(tmp_path):
+    (file := tmp_path / "file").touch()
+    for folder, arguments, option, code in (
+        (file, {}, "folder", "invalid_value"),
+        (7, {}, "folder", "invalid_type"),
+        (tmp_path / "new", {"inputs": ["role_ids"]}, "inputs", "invalid_value"),
+        (tmp_path / "new", {"inputs": ["seed"], "seed": 1}, "seed", "conflicting_options"),
+        (tmp_path / "new", {"beam_size": -1}, "beam_size", "invalid_value"),
+    ):
+        with pytest.raises(fg.InvalidArgumentError) as refusal:
+            fg.export_model(T5_EXPORT, folder, **arguments)
+        assert (refusal.value.option, refusal.value.code) == (option, code)
+
+
 def test_refusals_of_layers_and_tokenizers(tmp_path):
     words = BertTokenizer(write_lines(tmp_path / "vocab.txt", ["[PAD]", "[UNK]", "[CLS]", "[SEP]"]))
     native = fg.TransformerGenerator(**tiny.TRANSFORMER_ARGUMENTS, use_ft=False)
