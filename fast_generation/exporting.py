@@ -1,4 +1,4 @@
-"""`export_model`: a model as a folder for Paddle Inference, Paddle Serving and `load`."""
+"""`export_model`, which saves a model as a folder for Paddle Inference, the servers and `load`."""
 
 from __future__ import annotations
 
@@ -37,8 +37,8 @@ def export_model(
 
     `source` and `tokenizer` are as in `load`; `source` may also be a built `Faster*` layer.
     `options` are fixed in the graph, and are the defaults of `load(folder)`. `threads` and `draft`
-    are the graph's. `inputs` names what the graph takes beyond what the model cannot do without.
-    An older export in `folder` is replaced in one step, once the new one is whole.
+    apply only to the graph. `inputs` names optional inputs to give the graph, such as "seed".
+    An older export in `folder` is replaced atomically, once the new one is complete.
 
     Without Paddle the graph is left out. `load` and the servers do not need it, and exporting the
     folder again where Paddle is installed adds it.
@@ -112,6 +112,7 @@ def _is_wrapper(source: object) -> bool:
 
 
 def _refuse_unfit(options: Mapping[str, Any]) -> None:
+    """Refuses what no graph can honour. This holds without Paddle too, as one may be added."""
     if "device" in options:
         raise InvalidTypeError(
             OptionName("device"),
@@ -130,6 +131,6 @@ def _refuse_unfit(options: Mapping[str, Any]) -> None:
 
 
 def _try_out(folder: Path, options: Mapping[str, Any]) -> None:
-    """Reads the export back, and has the engine check the options that every call will bring."""
+    """Reads the export back, and has the engine check the options that every call will use."""
     export = read_export(folder)
     Engine(export.model).submit([export.encoder.row("a prompt", [0])], options).close()

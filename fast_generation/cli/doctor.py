@@ -1,4 +1,4 @@
-"""`fast-generation doctor`: what is installed, and whether the back ends agree."""
+"""The command `fast-generation doctor`. It lists what is installed, and compares the back ends."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from dataclasses import asdict, dataclass
 from fast_generation.cli import flags
 from fast_generation.engine import devices, selfcheck
 
-# In a process of its own, because a Paddle that is broken may take its process down.
+# This runs in a subprocess, because a broken Paddle may crash the process that imports it.
 _PADDLE_PROBE = """
 import zlib, paddle, fast_generation
 kind = f"CUDA {paddle.version.cuda()}" if paddle.is_compiled_with_cuda() else "CPU"
@@ -26,6 +26,8 @@ print("found:", fast_generation.load_op())
 
 @dataclass(frozen=True)
 class Finding:
+    """One line of the report."""
+
     subject: str
     text: str
     ok: bool = True

@@ -1,4 +1,4 @@
-"""`fast-generation export MODEL FOLDER`."""
+"""The command `fast-generation export MODEL FOLDER`."""
 
 from __future__ import annotations
 

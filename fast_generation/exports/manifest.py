@@ -1,4 +1,4 @@
-"""manifest.json: what an export holds, and the checksums that show it to be whole."""
+"""Writes and verifies manifest.json, which describes an export and holds its files' checksums."""
 
 from __future__ import annotations
 
@@ -22,11 +22,12 @@ FORMAT, FORMAT_VERSION = "fast_generation export", 2
 
 Manifest = dict[str, Any]
 
-_LARGEST = 16 << 20
+_LARGEST = 16 << 20  # bytes of a manifest
 _BLANK = "0" * 64  # stands for the manifest's own checksum while that is computed
 _FILE_NAME = re.compile(r"[^/\0]{1,200}")
 _OPTIONAL_INT = (int, type(None))
-# A dict lists fields, or under `str` describes every value. A list describes every item.
+# The manifest's required structure. A dict lists required keys, but one whose key is `str` gives
+# the type of all its values. A list gives the type of all its items.
 _SCHEMA: dict[Any, Any] = {
     "files": {str: {"bytes": int, "sha256": str}},
     "graph": {"file": str, "inputs": [str], "ids_axes": [str], "pad_token_id": _OPTIONAL_INT},
@@ -51,11 +52,11 @@ _SCHEMA: dict[Any, Any] = {
 
 
 def is_export(path: object) -> bool:
-    """Whether `path` is an export's folder, whole or damaged, and not a checkpoint's."""
+    """Whether `path` is an export's folder, intact or damaged, and not a checkpoint's."""
     if not isinstance(path, str | os.PathLike) or path == "":
         return False
     folder = Path(path).expanduser()
-    # Unlike Path.is_dir, this takes a name of any length.
+    # Unlike Path.is_dir, this does not raise for a name that is too long.
     if not os.path.isdir(folder):  # noqa: PTH112
         return False
     if has_manifest(folder):
@@ -88,7 +89,7 @@ def graph_entry(manifest: Manifest, folder: Path) -> dict[str, Any]:
 
 
 def write_manifest(folder: Path, version: int, content: Mapping[str, Any]) -> None:
-    """Adds the format and the checksums, of every file in `folder` and of the manifest."""
+    """Writes `content` as the manifest, with the checksum of every file that is in `folder`."""
     files = {
         path.name: {"bytes": path.stat().st_size, "sha256": _digest(path)}
         for path in sorted(folder.iterdir())
@@ -98,13 +99,13 @@ def write_manifest(folder: Path, version: int, content: Mapping[str, Any]) -> No
 
 
 def seal(manifest: Mapping[str, Any]) -> bytes:
-    """The manifest as a file that holds its own checksum."""
+    """Returns the bytes of the manifest's file, with their own checksum filled in."""
     text = json.dumps({**manifest, "sha256": _BLANK}, indent=1).encode()
     return text.replace(_BLANK.encode(), hashlib.sha256(text).hexdigest().encode(), 1)
 
 
 def verify(folder: Path) -> Manifest:
-    """The folder's manifest, once every file has been checked against it."""
+    """Checks the size and checksum of every file of an export, and returns its manifest."""
     path = folder / MANIFEST
     if not path.is_file():
         raise InvalidValueError(
@@ -132,7 +133,7 @@ def parse_manifest(text: bytes, path: Path) -> Manifest:
         raise damaged(path, f"was truncated or altered (it is not JSON: {error})") from None
     if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
         raise damaged(path, f"was altered (its format is not {FORMAT!r})")
-    # Before the checksum, which a later format may compute in another way.
+    # The version is checked first, because a later format may compute the checksum differently.
     if type(version := manifest.get("format_version")) is int and version > FORMAT_VERSION:
         raise InvalidValueError(
             f"{path} has format version {version}, which is newer than this release reads "
@@ -170,7 +171,7 @@ def _check(value: Any, schema: Any, where: str, path: Path) -> None:
 
 
 def _read(path: Path) -> bytes:
-    """The start of a file that is too large for a manifest, which then fails as a cut one does."""
+    """Reads at most `_LARGEST` bytes, so a huge file is refused like a truncated manifest."""
     with path.open("rb") as file:
         return file.read(min(path.stat().st_size, _LARGEST))
 

@@ -1,4 +1,4 @@
-"""Paddle's file of combined parameters, for flat uint8 tensors. Paddle 2.6 and 3 share the format.
+"""Reads and writes flat uint8 tensors in the combined parameter file of Paddle 2.6 and 3.
 
 Each tensor is a header, a protobuf message with its type and shape, and its bytes. Paddle's own
 writer lets the bytes start anywhere. This one pads the message with a field that Paddle skips, so
@@ -28,7 +28,7 @@ def _varint(number: int) -> bytes:
 
 
 def _preamble(offset: int, size: int) -> bytes:
-    """What precedes a tensor of `size` bytes that is written at `offset`."""
+    """Returns the header and padded message of a tensor of `size` bytes, written at `offset`."""
     message = _UINT8_OF_SIZE + _varint(size) + _PADDING
     spare = -(offset + _HEADER.size + len(message) + 1) % _LINE
     message += bytes([spare]) + bytes(spare)
@@ -36,7 +36,7 @@ def _preamble(offset: int, size: int) -> bytes:
 
 
 def write_tensors(file: BinaryIO, tensors: Iterable[Bytes]) -> list[int]:
-    """Returns their sizes. Paddle hands them out in the order of the parameters' sorted names."""
+    """Writes the tensors and returns their sizes. Paddle assigns them in order of sorted names."""
     sizes = []
     for tensor in tensors:
         file.write(_preamble(file.tell(), tensor.size))
@@ -46,7 +46,7 @@ def write_tensors(file: BinaryIO, tensors: Iterable[Bytes]) -> list[int]:
 
 
 def view_tensors(content: Bytes, sizes: Iterable[int]) -> list[Bytes]:
-    """The tensors inside a file's content, without a copy."""
+    """Returns views of the tensors in a file's content. Nothing is copied."""
     tensors: list[Bytes] = []
     offset = 0
     for size in sizes:

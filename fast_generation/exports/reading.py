@@ -1,4 +1,4 @@
-"""Opens an export: its weights for the engine, and its tensors for a predictor."""
+"""Opens an export for the engine, and converts inputs and outputs for a predictor of its graph."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ _FROM_ROW = {
 
 @dataclass(frozen=True)
 class Contents:
-    """All that it takes to generate, from any source."""
+    """A packed model with its tokenizer and default options, from a checkpoint or an export."""
 
     model: PackedModel
     facts: ModelFacts
@@ -77,12 +77,12 @@ class Export(Contents):
         return self.folder / WEIGHTS
 
     def feed(self, inputs: Any) -> dict[str, NDArray[Any]]:
-        """The graph's inputs for texts, id lists or conversations, padded on the right.
+        """Returns the graph's inputs for texts, id lists or conversations, padded on the right.
 
-        Those that do not follow from them, such as `seed` or the roles of ids, are left out.
+        Inputs that cannot be derived from them, such as `seed` or the roles of ids, are left out.
         """
         graph, feed = self._graph, dict[str, NDArray[Any]]()
-        waived = dict.fromkeys(self.defaults.unsupported)  # the graph's search is settled
+        waived = dict.fromkeys(self.defaults.unsupported)  # the graph's search uses none of them
         call = PreparedCall(self.encoder, self.defaults, as_list("inputs", inputs), waived)
         rows = [call.row(index) for index in range(len(call.inputs))]
         lengths = np.array([len(row.tokens) for row in rows], np.int32)
@@ -106,7 +106,7 @@ class Export(Contents):
         return feed
 
     def sequences(self, ids: NDArray[np.int32]) -> list[list[list[int]]]:
-        """The graph's `ids` as each input's `num_return_sequences` lists, to their end tokens."""
+        """Splits the graph's `ids` into each input's sequences, each up to its end token."""
         value = self.defaults.settings.value
         count, ends = value("num_return_sequences", 1), value("eos_token_id", ())
         ids = np.moveaxis(ids, self._graph["ids_axes"].index("time"), -1)
@@ -128,7 +128,9 @@ def read_export(folder: str | os.PathLike[str], tokenizer: Any = None) -> Export
     if not path.is_dir():
         message = f"there is no folder {path}; `fast-generation export` makes one"
         raise InvalidValueError(message, option="folder", code="invalid_source")
-    while True:  # an export that is replaced meanwhile would look damaged, or be mixed with another
+    # An export that is replaced while it is read would look damaged, or be mixed with the new one.
+    # So it is read again whenever the folder has changed.
+    while True:
         before = path.stat()
         try:
             export = _read(path, tokenizer)
@@ -151,7 +153,7 @@ def _read(folder: Path, tokenizer: Any) -> Export:
         words = read_saved_tokenizer(folder, facts) if manifest["tokenizer"] else None
     encoder = facts.encoder(model.spec, words)
     if manifest["format_version"] == 1 and defaults.settings.value("truncate"):
-        encoder = replace(encoder, end_token=None)  # such an export has always cut it off
+        encoder = replace(encoder, end_token=None)  # as its graph does, `load` cuts it off
     return Export(model, facts, encoder, defaults, folder, manifest)
 
 
@@ -161,7 +163,7 @@ def _map(path: Path) -> Bytes:
 
 
 def open_contents(manifest: Manifest, weights: Bytes, folder: Path) -> tuple[PackedModel, Defaults]:
-    """The engine checks the spec's values, and each call the options'."""
+    """Builds the model and its defaults. The engine and each call check their values later."""
     saved = manifest["model"]
     try:
         buffers = view_tensors(weights, saved["tensor_bytes"])

@@ -1,4 +1,4 @@
-"""Puts a new export in a folder's place in one step, so that readers find the old or the new.
+"""Replaces an export atomically, so that a reader finds either the old one or the new one.
 
 Whatever else the user keeps in the folder is linked or moved, never copied, so that open files and
 working directories stay valid. Each export has a hidden work folder beside its destination:
@@ -31,7 +31,7 @@ _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
 def check_destination(folder: str | os.PathLike[str]) -> Path:
-    """The real path of `folder`, which must be missing, empty or an export."""
+    """Returns the real path of `folder`, which must be missing, empty or an export."""
     if not isinstance(folder, str | os.PathLike):
         raise InvalidTypeError(OptionName("folder"), f" is {folder!r}; it must be a path")
     path = Path(folder).expanduser().resolve()
@@ -51,7 +51,7 @@ def check_destination(folder: str | os.PathLike[str]) -> Path:
 
 @contextlib.contextmanager
 def replacing(folder: Path) -> Iterator[Path]:
-    """An empty folder to fill. It becomes `folder` unless the block fails."""
+    """Yields an empty folder to fill. It becomes `folder` unless the block raises."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     prefix = f".{folder.name[:40]}.exporting-"
     for abandoned in folder.parent.glob(f"{glob.escape(prefix)}*/lock"):
@@ -92,7 +92,7 @@ def _clean_up(work: Path) -> None:
 
 
 def _users_entries(folder: Path, written: list[str]) -> list[Path]:
-    """The files and subfolders that are no part of an export, such as a server's config."""
+    """Returns the user's own files and subfolders, such as a server's config."""
     entries = folder.iterdir() if folder.exists() else ()
     return [e for e in entries if e.name not in written and not any(map(e.match, _OWN_FILES))]
 

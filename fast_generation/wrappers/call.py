@@ -1,4 +1,4 @@
-"""One wrapper call: FastGeneration's arguments in, the op's options, layout and inputs out."""
+"""Converts the arguments of a wrapper's call to the op's options, layout and inputs."""
 
 from __future__ import annotations
 
@@ -47,6 +47,8 @@ class SignatureDefault(int):
 
 @dataclass
 class WrapperCall:
+    """One call of a layer: its arguments, the layer's defaults, and the op's layout."""
+
     arguments: dict[str, Any]
     """The tensors and options that the user gave."""
     defaults: Settings
@@ -62,7 +64,7 @@ class WrapperCall:
 
 
 def run(fused: FusedModel, call: WrapperCall, unk_token_id: int | None = None) -> Any:
-    """Gives `ids`, or `(ids, scores)` with `return_scores`."""
+    """Runs the op. Returns `ids`, or `(ids, scores)` with `return_scores`."""
     with restated(call.spellings()):
         engine, layout, inputs = prepare(fused, call, unk_token_id)
         _shape_results(engine, layout, repeats_greedy=fused.spec.kind == "decoder")
@@ -73,7 +75,7 @@ def run(fused: FusedModel, call: WrapperCall, unk_token_id: int | None = None) -
 def prepare(
     fused: FusedModel, call: WrapperCall, unk_token_id: int | None = None
 ) -> tuple[dict[str, Any], dict[str, Any], dict[str, Tensor]]:
-    """The op's options, layout and inputs."""
+    """Checks the call, and returns the op's options, layout and inputs."""
     keywords, layout = dict(call.arguments), dict(call.layout)
     inputs = _take_inputs(keywords)
     _move_forced_tokens_to_prefix(keywords)
@@ -174,13 +176,13 @@ def _seeds(seed: Any) -> Tensor:
         return seed
     seeds = seed if isinstance(kinds.plain(seed), list) else [seed]
     wrapped = [kinds.INTEGER.check("seed", one) % 2**64 for one in seeds]
-    # In halves, because Paddle 3 passes a graph's constants through float64.
+    # A seed is built from two halves, because Paddle 3 passes a graph's constants through float64.
     high, low = np.divmod(np.array(wrapped, np.uint64).view(np.int64), 2**32)
     return as_tensor("seed", high) * 2**32 + as_tensor("seed", low)
 
 
 def _padded(prefix: Any) -> Tensor:
-    """One list of ids, or one per input, as rows that -1 fills up."""
+    """Converts one list of ids, or one per input, to a tensor whose rows are padded with -1."""
     if isinstance(prefix, TENSOR_TYPES):
         return prefix.unsqueeze(0)
     rows = kinds.plain(prefix)

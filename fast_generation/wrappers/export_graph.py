@@ -21,12 +21,14 @@ INPUTS = (*_IDS, "seq_len", "attention_mask", "encoder_output", "forced_bos_toke
 
 @dataclass(frozen=True)
 class Graph:
+    """A traced Paddle program around one call of the op."""
+
     program: Any
     inputs: dict[str, Tensor]
     outputs: dict[str, Tensor]
     options: dict[str, Any]
     layout: dict[str, Any]
-    """With `options`, the op's attributes."""
+    """`options` and `layout` are the op's attributes of these names."""
     ids_axes: list[str]
 
     def save(self, folder: Path) -> SavedGraph:
@@ -67,7 +69,8 @@ def trace(
 
     def before(_: object, attributes: tuple[dict[str, Any], dict[str, Any]]) -> Any:
         options, layout = attributes[0] | dict(changes), dict(attributes[1])
-        # Without a pad id that differs from the end token, rows could not differ in length.
+        # A model whose pad id is missing or is its end token gets -1 as the pad id. Otherwise the
+        # graph could not take rows of different lengths.
         padless = layout.get("pad_token_id") in (None, *options.get("eos_token_id", ()))
         if padless and not {"seq_len", "attention_mask"} & set(names):
             layout["pad_token_id"] = _NO_PAD
@@ -96,7 +99,7 @@ def trace(
 
 
 def _save_program(graph: Graph, folder: Path) -> str:
-    """Returns the file's name. Paddle's own functions would make up names for the outputs."""
+    """Writes the program and returns its file's name. Paddle's savers would rename the outputs."""
     program = graph.program
     with _static_mode(), paddle.static.program_guard(program):
         if paddle.framework.in_pir_mode():
@@ -119,5 +122,5 @@ def _save_program(graph: Graph, folder: Path) -> str:
 
 
 def _static_mode() -> Any:
-    """Unlike `enable_static` and `disable_static`, this leaves the caller's state as it was."""
+    """Enters static mode. Unlike `enable_static`, it restores the caller's state on exit."""
     return paddle.base.framework._dygraph_guard(None)

@@ -1,6 +1,6 @@
 """`load_op`, and the check that it puts in front of Paddle's loaders.
 
-Paddle reads a cut or altered file without a word, or ends the process.
+On its own, Paddle either accepts a truncated or altered file silently, or crashes on it.
 """
 
 from __future__ import annotations
@@ -59,7 +59,7 @@ def _guarded(loader: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _check(path: Path) -> None:
-    """`path` is what Paddle was given first: a graph, its name without the ending, or a folder."""
+    """Verifies the export at `path`, which is a graph file, its prefix or a folder."""
     folder = path.parent if path.name in ("model", *GRAPHS) and not path.is_dir() else path
     if not _is_ours(folder):
         return
@@ -78,7 +78,7 @@ def _check(path: Path) -> None:
 
 
 def _is_ours(folder: Path) -> bool:
-    """A manifest that has lost even its first line still counts, beside a graph with the op."""
+    """Whether `folder` is an export. If the manifest is ruined, a graph with our op shows it."""
     if not (folder / MANIFEST).is_file():
         return False
     graphs = (folder / name for name in GRAPHS if (folder / name).is_file())

@@ -30,7 +30,7 @@ _SCORED = {"return_scores": True}
 
 
 def _public(engine_options: Mapping[str, Any]) -> dict[str, Any]:
-    """The keywords that give these engine options again."""
+    """Converts the engine's options back to the keywords that produce them."""
     options = {name: value for name, value in engine_options.items() if name in OPTIONS}
     return tokens.from_json(options) | as_keywords(engine_options)
 
@@ -42,9 +42,9 @@ def plan_source(
     inputs: Sequence[str],
     options: Mapping[str, Any],
 ) -> Graph:
-    """A graph that does what `generate` does under the defaults of `contents`."""
+    """Traces a graph that does what `generate` does under the defaults of `contents`."""
     spec, ids, defaults = contents.model.spec, contents.facts.token_ids, contents.defaults
-    # A limit that counts the prompt is fixed here for the shortest one.
+    # A graph has one length limit, so a limit that counts the prompt assumes a prompt of one token.
     call = PreparedCall(contents.encoder, defaults, [[0]], {})
     row = call.row(0)
     own = {
@@ -79,7 +79,7 @@ def plan_source(
 def plan_wrapper(
     wrapper: Any, tokenizer: Any, inputs: Sequence[str], options: Mapping[str, Any]
 ) -> tuple[Contents, Graph]:
-    """A graph that does what `wrapper(..., **options)` does, and the same for `load`."""
+    """Traces `wrapper(..., **options)`, and derives defaults with which `load` does the same."""
     holder = _holder_of(wrapper)
     keywords = {name: value for name, value in options.items() if name not in _LAYERS_OWN}
     check_defaults(keywords)
@@ -121,6 +121,7 @@ def plan_wrapper(
 
 
 def refuse_rebuilding(wrapper: Any, precision: object, threads: object, draft: object) -> None:
+    """Refuses the arguments that a layer fixed when it was built."""
     fused = _holder_of(wrapper)._fused
     for name, value, asks_for_nothing in (
         ("precision", precision, (None, fused.precision)),
@@ -137,6 +138,7 @@ def refuse_rebuilding(wrapper: Any, precision: object, threads: object, draft: o
 
 
 def _holder_of(wrapper: Any) -> Any:
+    """Returns the layer that holds the packed weights, which may be a sublayer."""
     holder = wrapper if hasattr(wrapper, "_fused") else wrapper.transformer
     if not hasattr(holder, "_fused"):
         raise InvalidValueError(

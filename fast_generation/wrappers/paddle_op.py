@@ -68,7 +68,7 @@ def load_op() -> Path:
 
 
 def _compile_once() -> Path:
-    """The op for this very Paddle, from the user's cache, where it is put on first use."""
+    """Returns the op's library for the installed Paddle. It is compiled once and then cached."""
     build = f"{paddle.version.commit} {paddle.version.cuda()} {os.uname().machine}"
     digest = hashlib.sha256(build.encode())
     for source in sorted(_SOURCES.iterdir()):
@@ -113,7 +113,7 @@ def _compile(output: Path) -> None:
 
 
 def as_tensor(name: str, value: object) -> Tensor:
-    """A tensor or None as it is, and an array or nested list of numbers as a tensor."""
+    """Converts an array or a nested list of numbers to a tensor. Tensors and None pass through."""
     if value is None or isinstance(value, TENSOR_TYPES):
         return value
     problem = f" is {value!r:.80}; it must be a tensor, or a rectangular array of numbers"
@@ -127,7 +127,7 @@ def as_tensor(name: str, value: object) -> Tensor:
 
 
 def draw_seed(source: Tensor) -> Tensor:
-    """A seed that follows `paddle.seed`. In a graph it is drawn anew for each `source`."""
+    """Draws a seed that follows `paddle.seed`. In a graph it is drawn anew for each `source`."""
     # Paddle 2's predictor folds a draw into a constant unless it depends on an input.
     shape = [2] if paddle.in_dynamic_mode() else paddle.shape(source)[:1] * 0 + 2
     # Row i uses seed + i. Two draws make it unlikely that any rows of two calls share a seed.
@@ -136,7 +136,7 @@ def draw_seed(source: Tensor) -> Tensor:
 
 
 def untraced(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Keeps both of `to_static`'s translators out of plain Python, which they may not survive."""
+    """Hides a function from both of `to_static`'s translators, which can fail on plain Python."""
 
     def call(*arguments: Any) -> Any:
         translator = core.set_eval_frame(None)
@@ -150,7 +150,7 @@ def untraced(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def gpu_of(layer: paddle.nn.Layer) -> int | None:
-    """The GPU that a layer's packed weights belong on: its own, if the engine can use it."""
+    """Returns the index of the GPU that holds the layer, if the engine can use that GPU."""
     places = (parameter.place for parameter in layer.parameters() if parameter._is_initialized())
     place = next(places, None)
     return place.gpu_device_id() if place and place.is_gpu_place() and usable_gpus() else None
@@ -218,7 +218,7 @@ class FusedModel(paddle.nn.Layer):
     def forward(
         self, options: Mapping[str, object], layout: Mapping[str, object], **inputs: object
     ) -> tuple[Tensor, Tensor]:
-        """The op's `(ids, scores)`. `inputs` are its optional inputs, named as in `_INPUTS`."""
+        """Runs the op and returns `(ids, scores)`. `inputs` are named as in `_INPUTS`."""
         snapshot = self._snapshot
         tensors = dict.fromkeys(_INPUTS.values())
         tensors.update({_INPUTS[name]: as_tensor(name, value) for name, value in inputs.items()})
@@ -254,7 +254,7 @@ class FusedModel(paddle.nn.Layer):
 
 
 def _keep_if_empty(tensor: Tensor) -> Tensor:
-    """Paddle drops an optional input that has no memory, and NumPy's empty arrays have some."""
+    """Backs an empty tensor with NumPy's memory, as Paddle drops an input that has none."""
     if tensor is None or 0 not in tensor.shape:
         return tensor
     empty = np.empty(tensor.shape, convert_dtype(tensor.dtype))
@@ -262,14 +262,14 @@ def _keep_if_empty(tensor: Tensor) -> Tensor:
 
 
 def _check_attributes(attributes: Mapping[str, Any]) -> None:
-    """Paddle 3 ends the process if the op refuses them while a graph is built."""
+    """Checks them early, as Paddle 3 aborts if the op refuses them while a graph is built."""
     ranks = (ctypes.byref(ctypes.c_int32()) for _ in range(2))
     texts = (attributes[name].encode() for name in ("options", "layout"))
     engine_library.call("fg_batch_ranks", *texts, *ranks)
 
 
 def _declare(buffers: Iterable[Tensor]) -> list[Tensor]:
-    """Parameters of the current static program. `fill_scope` gives them their values."""
+    """Declares the weights in the current static program. `fill_scope` gives them their values."""
     # Paddle 3 would take a second declaration, and save a model that it cannot load.
     block = paddle.static.default_main_program().global_block()
     declared = {parameter.name: parameter for parameter in block.all_parameters()}
