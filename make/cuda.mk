@@ -1,4 +1,4 @@
-# The CUDA back end; see docs/cuda.md.
+# The CUDA back end; see docs/reference/cuda.md.
 
 FULL_SUITES += test-cuda
 ENVIRONMENTS += .venv-gpu/.ready

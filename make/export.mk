@@ -1,4 +1,4 @@
-# Exports: docs/export.md.
+# Exports: docs/reference/exports.md.
 
 PADDLE_TESTS += tests/exports/test_export_model.py
 PADDLE2_TESTS += tests/exports/test_predictor.py

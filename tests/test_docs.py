@@ -1,4 +1,4 @@
-"""Runs the Python blocks of each page, in order, and each example."""
+"""Runs the Python blocks of each page, in order, and each example. Checks the links."""
 
 import multiprocessing
 import os
@@ -12,7 +12,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^```python\n(?!# doc: skip)(.*?)^```", re.DOTALL | re.MULTILINE)
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("export/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("export/*.md")])
 EXAMPLES = [
     pytest.param(path, id=path.name, marks=[pytest.mark.full] * ("GB download" in path.read_text()))
     for path in sorted(ROOT.glob("examples/*.py"))
@@ -48,9 +48,11 @@ def run_page(text, folder):
     run(script, folder)
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name
-)
+def name_of(page):
+    return str(page.relative_to(ROOT))
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=name_of)
 def test_page_runs(page, tmp_path):
     run_page(page.read_text(), tmp_path)
 
@@ -67,8 +69,24 @@ def test_a_failing_block_fails_its_page(tmp_path):
     assert 'page.py", line 12' in str(caught.value.__cause__)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_to_files(page):
-    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
-    targets = re.findall(r"\]\((?!\w+:)([^)#]+)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def without_blocks(page):
+    return re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+
+
+def anchors(page):
+    """The anchors that GitHub makes of the page's headings."""
+    headings = re.findall(r"^#+ (.*)", without_blocks(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def leads_somewhere(page, link):
+    name, _, anchor = link.partition("#")
+    target = page.parent / name if name else page
+    return target.exists() and (not anchor or anchor in anchors(target))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_links_lead_to_files_and_headings(page):
+    prose = re.sub(r"`[^`\n]*`", "", without_blocks(page))
+    links = re.findall(r"\]\((?!\w+:)([^)]+)", prose)
+    assert [link for link in links if not leads_somewhere(page, link)] == []

@@ -1,4 +1,4 @@
-"""The limits that are checked before the engine sees anything. docs/limits.md states them."""
+"""The limits that are checked before the engine sees anything; see docs/reference/limits.md."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""One adapter per family turns a checkpoint into what the engine runs. See `docs/models.md`."""
+"""One adapter per family turns a checkpoint into what the engine runs; see docs/architecture.md."""
 
 from __future__ import annotations
 

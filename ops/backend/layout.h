@@ -1,4 +1,4 @@
-// The stored layout of matrices, the same on every device. docs/precisions.md gives the reasons.
+// The stored layout of matrices, the same on every device; see docs/reference/precisions.md.
 //
 // Output columns are cut into panels of 16, each stored whole, so that a product reads it front to
 // back. Inputs and outputs are padded with zeros to multiples of 64. A panel is a row of 64-byte

@@ -21,7 +21,7 @@ from fast_generation.exports.manifest import is_export, verify
 
 @dataclass(frozen=True)
 class Report:
-    """One precision's figures. docs/precisions.md defines them."""
+    """One precision's figures. docs/reference/cli.md defines them."""
 
     precision: str
     draft: str | None

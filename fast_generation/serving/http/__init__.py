@@ -1,4 +1,4 @@
-"""OpenAI's completion API over one `Generator`. `docs/server.md` describes it."""
+"""OpenAI's completion API over one `Generator`. `docs/reference/server.md` describes it."""
 
 try:
     from fast_generation.serving.http.app import check_settings, create_app

@@ -1,4 +1,4 @@
-"""Generation in the pipeline mode of Paddle Serving 0.9.0; see `docs/paddle-serving.md`.
+"""Generation in the pipeline mode of Paddle Serving 0.9.0; see `docs/reference/paddle-serving.md`.
 
 Import this before Paddle and `paddle_serving_server`: it lets the latter run on today's Python.
 """

@@ -1,4 +1,4 @@
-"""Generation on a Ray cluster: a Ray Data stage, and a Ray Serve deployment. See `docs/ray.md`."""
+"""A Ray Data stage and a Ray Serve deployment that generate; see `docs/reference/ray.md`."""
 
 try:
     from fast_generation.serving.ray.online import deployment
