@@ -160,7 +160,7 @@ def main() -> None:
         default=_isas(),
         help="instruction sets whose quality is judged; default: this processor's vector sets",
     )
-    run.add_argument("--complete", action="store_true", help="also time what no target needs")
+    run.add_argument("--complete", action="store_true", help="also time the optional workloads")
     run.add_argument("--rounds", type=positive, default=5)
     run.add_argument("--threads", type=positive, help="default: all that the process may use")
     publish.add_argument("--page", type=Path, default=ROOT / "docs" / "performance.md")

@@ -97,24 +97,14 @@ def table(section, entries):
     return report.tables({section: entries})[section]
 
 
-def test_targets_are_held_to_ratios_of_medians():
+def test_speeds_are_compared_by_ratios_of_medians():
     entries = {name: workload(float32=[2, 90, 1], ctranslate2=[4, 4, 3]) for name in FIVE}
     entries["t5-beam"] = workload(float32=[2], ctranslate2=[1 / 8])
     text = table("speed", entries)
-    assert "float32 | mean of five | 1.00 | 1.3 | **no** |" in text
-    assert "float32 | gpt-greedy | 2.00 | 1 | yes |" in text
-    assert "| float32 against the limit | mean of five | 0.50 | 0.7 | **no** |" in text
-    del entries["t5-beam"]
-    assert "mean of five" not in table("speed", entries)
-
-
-@pytest.mark.parametrize(
-    ("limit", "cells"),
-    [(1, "1.5 | **no**"), (6, "1.33 (80% of the limit; else 1.5) | yes")],
-)
-def test_a_target_needs_at_most_four_fifths_of_the_limit(limit, cells):
-    entries = {"gpt-greedy": workload(limit, int8=[7], ctranslate2_int8=[10])}
-    assert f"| gpt-greedy | 1.43 | {cells} |" in table("speed", entries)
+    assert "CTranslate2 float32 | 2.00 | 2.00 | 2.00 | 0.06 | 2.00 | 1.00 |" in text
+    assert "| float32 | 50% | 50% | 50% | 50% | 50% | 50% |" in text
+    entries["t5-beam"] = workload(float32=[2])
+    assert "CTranslate2 float32 | 2.00 | 2.00 | 2.00 |  | 2.00 |  |" in table("speed", entries)
 
 
 def test_small_costs_are_medians_of_paired_ratios():
@@ -122,8 +112,8 @@ def test_small_costs_are_medians_of_paired_ratios():
     times = {"float32": [1, 2, 3, 4, 5], "draft": [1, 2.02, 3.3, 4.08, 5.2]}
     times["wrapper"] = [1.06 * seconds for seconds in times["draft"]]
     text = table("overheads", {"t5-greedy": {"new_tokens": 32} | times})
-    assert "| 5 | +2.0% | +1.0% to +4.0% | +3% | yes |" in text
-    assert "| 5 | +6.0% | +6.0% to +6.0% | +5% | **no** |" in text
+    assert "| 5 | +2.0% | +1.0% to +4.0% |" in text
+    assert "| 5 | +6.0% | +6.0% to +6.0% |" in text
 
 
 def test_quality_of_known_distributions():
@@ -136,14 +126,23 @@ def test_quality_of_known_distributions():
     assert found == pytest.approx({"change": 1, "same_top": 0.5}, abs=1e-4)
 
 
-@pytest.mark.parametrize(
-    ("change", "same_top", "verdict"),
-    [(0.009, 0.97, "yes"), (-0.011, 0.97, "**no**"), (0, 0.96, "**no**")],
-)
-def test_quality_needs_both_bounds(change, same_top, verdict):
-    row = {"engine": "int8", "isa": "avx2", "change": change, "same_top": same_top}
-    entries = {GPT2.name: {"tokens": 5000, "perplexity": 30, "rows": [row]}}
-    assert table("quality", entries).endswith(f"| 96.5% | {verdict} |")
+def test_instruction_sets_of_equal_quality_share_a_row():
+    changes = {"avx512": 0.01, "avx2": 0.01, "generic": -0.02}
+    rows = [{"engine": "int8", "isa": i, "change": c, "same_top": 0.97} for i, c in changes.items()]
+    entries = {
+        GPT2.name: {"tokens": 5000, "perplexity": 30, "rows": rows},
+        T5.name: {"tokens": 5000, "perplexity": 2, "rows": []},
+    }
+    assert table("quality", entries).splitlines()[-2:] == [
+        "| int8 | avx512, avx2 | +1.00%, 97.0% |  |",
+        "| int8 | generic | -2.00%, 97.0% |  |",
+    ]
+
+
+def test_the_page_shows_the_published_results():
+    page = (ROOT / "docs/performance.md").read_text()
+    saved = json.loads((ROOT / "docs/performance.json").read_text())
+    assert report.fill(page, report.tables(saved)) == page
 
 
 @pytest.mark.parametrize("model", [GPT2, SMOL], ids=lambda model: model.name)
@@ -181,7 +180,7 @@ def test_publish_fills_the_page_unless_a_check_failed(tmp_path):
 
     saved.write_text(json.dumps(entries | {"problems": {}}))
     assert benchmark("publish", "--results", saved, "--page", page).returncode == 0
-    assert page.read_text().startswith("A\n<!-- speed -->\n| Seconds | t5-beam |")
+    assert page.read_text().startswith("A\n<!-- speed -->\n| Times as fast | t5-beam |")
     assert "<!-- /speed -->B<!-- chart -->\n![" in page.read_text()
     assert page.with_suffix(".png").read_bytes().startswith(b"\x89PNG")
 

@@ -1,1 +1,1 @@
-"""Each section's tables, with the targets that its figures are held to."""
+"""Formats each section's results as the Markdown tables of docs/performance.md."""

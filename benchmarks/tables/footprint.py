@@ -1,38 +1,28 @@
-"""The tables of memory and load time, with their bounds."""
+"""The tables of memory and load time."""
 
 from __future__ import annotations
 
 from statistics import median
 
-from benchmarks.tables.markdown import Results, mb, met, short, table
-from benchmarks.workloads import GPT2
-
-_BASE = 150e6
-_BYTES_A_PARAMETER = {"float32": 4.6, "bfloat16": 2.3, "float16": 2.3, "int8": 1.3, "int4": 0.9}
-_PEAK_BYTES_A_PARAMETER = 2.2 * 4  # this bound applies only to float32
+from benchmarks.tables.markdown import Results, mb, short, table
 
 
 def memory(models: Results) -> str:
-    rows = []
-    for model, precisions in models.items():
-        for precision, own in precisions.items():
-            bound = _BASE + _BYTES_A_PARAMETER[precision] * own["parameters"]
-            most = _PEAK_BYTES_A_PARAMETER * own["parameters"]
-            peak = [mb(most), met(own["peak"] <= most)] if precision == "float32" else ["", ""]
-            resident = [mb(own["resident"]), mb(bound), met(own["resident"] <= bound)]
-            start = [short(model), precision, f"{own['seconds']:.1f}"]
-            rows.append([*start, *resident, mb(own["peak"]), *peak, mb(own["in_use"])])
-    header = ["Model", "Precision", "`load`, s", "After it, MB", "At most", "Met"]
-    return table([*header, "Peak", "At most", "Met", "After a call"], rows)
+    rows = (
+        [short(model), precision, f"{own['seconds']:.1f}"]
+        + [mb(own[key]) for key in ("resident", "peak", "in_use")]
+        for model, precisions in models.items()
+        for precision, own in precisions.items()
+    )
+    return table(["Model", "Precision", "`load`, s", "After it, MB", "Peak", "After a call"], rows)
 
 
 def loading(models: Results) -> str:
     rows = []
     for name, loads in models.items():
         ours, theirs = map(median, loads.values())
-        verdict = ["3", met(ours <= 3 * theirs)] if name == GPT2.name else ["", ""]
-        rows.append([short(name), *(f"{x:.2f}" for x in (ours, theirs, ours / theirs)), *verdict])
-    return table(["Model", "`load`, s", "CTranslate2, s", "Ratio", "At most", "Met"], rows)
+        rows.append([short(name), *(f"{x:.2f}" for x in (ours, theirs, ours / theirs))])
+    return table(["Model", "`load`, s", "CTranslate2, s", "Ratio"], rows)
 
 
 def cache(result: Results) -> str:

@@ -20,10 +20,6 @@ def paragraphs(*parts: str) -> str:
     return "\n\n".join(filter(None, parts))
 
 
-def met(condition: bool) -> str:
-    return "yes" if condition else "**no**"
-
-
 def mb(size: float) -> str:
     return f"{size / 1e6:,.0f}"
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from statistics import median, quantiles
 
 from benchmarks.tables import trust
-from benchmarks.tables.markdown import Results, mb, met, paragraphs, table
+from benchmarks.tables.markdown import Results, mb, paragraphs, table
 
 _MODES = ("whole", "streamed")
 
@@ -27,19 +27,12 @@ def speed(result: Results) -> str:
         ]
         for count, own in clients.items()
     )
-    ratios = (
-        [f"16 clients against {title}", mode, f"{ratio:.2f}", str(target), met(ratio >= target)]
-        for title, baseline, target in (("one", None, 3.5), ("`Generator`", "generator", 0.85))
-        for mode in _MODES
-        for ratio in [rate("16", mode) / (rate("16", baseline) if baseline else rate("1", mode))]
-    )
     rates = ["`Generator`, tokens/s", "Server", "Server, streamed"]
     times = ["Requests/s", "Whole answer, s", "First token, s"]
     return paragraphs(
         table(["Clients", *rates, *times, "Memory, MB"], replica),
-        table(["Tokens a second", "Answers", "Ratio", "At least", "Met"], ratios),
         table(
-            ["A lone request", "New tokens", "Pairs", "Added, ms", "Quartiles", "Under", "Met"],
+            ["A lone request", "New tokens", "Pairs", "Added, ms", "Quartiles"],
             (_added(mode, *entry) for mode in _MODES for entry in result["lone"].items()),
         ),
     )
@@ -49,12 +42,12 @@ def _added(mode: str, tokens: str, times: Results) -> list[str]:
     added = [1e3 * (a - b) for a, b in zip(times[mode], times["generator"], strict=True)]
     low, middle, high = quantiles(added, method="inclusive")
     cells = [str(len(added)), f"{middle:.1f}", f"{low:.1f} to {high:.1f}"]
-    return [mode, tokens, *cells, "5", met(middle < 5)]
+    return [mode, tokens, *cells]
 
 
-def soak_checks(result: Results) -> list[tuple[str, str, str, bool]]:
+def soak_checks(result: Results) -> list[tuple[str, str, bool]]:
     """Returns the checks of every soak test, and before them that no request was lost."""
-    lost = ("Requests neither answered nor refused", str(result["lost"]), "0", not result["lost"])
+    lost = ("Requests neither answered nor refused", str(result["lost"]), not result["lost"])
     return [lost, *trust.soak_checks(result, decimals=2)]
 
 
@@ -63,8 +56,5 @@ def soak(result: Results) -> str:
         f"In {result['seconds']:.0f} s, {result['answered']:,} requests were answered, "
         f"{result['queue_full']:,} met a full queue, {result['bad']:,} were refused as bad, "
         f"and {result['left']:,} were abandoned.",
-        table(
-            ["Under overload", "Result", "Bound", "Met"],
-            ([*cells, met(ok)] for *cells, ok in soak_checks(result)),
-        ),
+        table(["Under overload", "Result"], (cells for *cells, _ in soak_checks(result))),
     )

@@ -1,103 +1,63 @@
-"""The tables of the workloads' times and of their targets. Every ratio is a ratio of medians."""
+"""The tables of the workloads' times and of their ratios. Every ratio is a ratio of medians."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from statistics import geometric_mean, median
 
-from benchmarks.engines import DECODERS_GREEDY, ENGINES, FIVE, SIX
-from benchmarks.tables.markdown import Results, met, paragraphs, table
+from benchmarks.engines import ENGINES, FIVE, SIX
+from benchmarks.tables.markdown import Results, paragraphs, table
 
-_REACHABLE = 0.8  # the share of the hardware's limit that an engine can reach
-
-
-@dataclass(frozen=True)
-class Target:
-    """A goal: `engine` is `ratio` times as fast as `peer`, in geometric mean over `workloads`."""
-
-    engine: str
-    peer: str | None
-    """The engine to compare with, or None for the hardware's limit."""
-    workloads: tuple[str, ...]
-    ratio: float
-    capped: bool = False
-    """Whether the target is lowered to 80% of the hardware's limit if it would exceed that."""
-
-
-def _each(
-    engine: str, peer: str, workloads: tuple[str, ...], ratio: float, capped: bool = False
-) -> list[Target]:
-    return [Target(engine, peer, (name,), ratio, capped) for name in workloads]
-
-
-TARGETS = (
-    Target("float32", "ctranslate2", FIVE, 1.3),
-    *_each("float32", "ctranslate2", FIVE, 1),
-    Target("float32", None, FIVE, 0.7),
-    Target("float32-avx2", "ctranslate2-avx2", FIVE, 1),
-    Target("draft", "ctranslate2", ("gpt-greedy",), 2),
-    Target("draft", "ctranslate2", ("t5-greedy",), 1.5),
-    Target("bfloat16", "float32", ("gpt-greedy",), 1.5, capped=True),
-    Target("int8", "ctranslate2-int8", FIVE, 2.5, capped=True),
-    *_each("int8", "ctranslate2-int8", FIVE, 1.5, capped=True),
-    *_each("int8", "llama.cpp-q8_0", DECODERS_GREEDY, 2, capped=True),
-    *_each("int4", "llama.cpp-q4_0", DECODERS_GREEDY, 1.5, capped=True),
-    Target("accelerate", "paddlenlp", ("gpt-greedy",), 2.5),
-    Target("accelerate", "paddlenlp", ("gpt-sample",), 8),
+# Each engine of ours, with the one that it is compared with.
+_COMPARISONS = (
+    ("float32", "ctranslate2"),
+    ("float32-avx2", "ctranslate2-avx2"),
+    ("draft", "ctranslate2"),
+    ("bfloat16", "float32"),
+    ("int8", "ctranslate2-int8"),
+    ("int8", "llama.cpp-q8_0"),
+    ("int4", "llama.cpp-q4_0"),
+    ("accelerate", "paddlenlp"),
 )
+
+Figures = dict[str, float]
+"""A figure for each workload that has one."""
 
 
 def time(result: Results) -> float:
     return float(median(result["seconds"]))
 
 
-def _target_row(target: Target, speed: Results) -> list[str] | None:
-    names = {target.engine, target.peer or target.engine}
-    if not all(name in speed and names <= set(speed[name]["engines"]) for name in target.workloads):
-        return None
-    results = [speed[name]["engines"] for name in target.workloads]
-    own = geometric_mean(time(result[target.engine]) for result in results)
-    limit = geometric_mean(result[target.engine]["limit"] for result in results)
-    peer = geometric_mean(time(r[target.peer]) for r in results) if target.peer else limit
-    ratio, text = target.ratio, f"{target.ratio:g}"
-    if target.capped and (reachable := _REACHABLE * peer / limit) < ratio:
-        ratio, text = reachable, f"{reachable:.2f} ({_REACHABLE:.0%} of the limit; else {text})"
-    against = ENGINES[target.peer].label if target.peer else "the limit"
-    return [
-        f"{ENGINES[target.engine].label} against {against}",
-        "mean of five" if target.workloads == FIVE else target.workloads[0],
-        f"{peer / own:.2f}",
-        text,
-        met(peer / own >= ratio),
-    ]
-
-
 def render(speed: Results) -> str:
     speed = {name: speed[name] for name in SIX if name in speed}
 
-    def by_engine(title: str, figure: Callable[[Results], float], form: str) -> str:
-        rows = []
-        for engine in ENGINES.values():
-            values = {
-                name: figure(own["engines"][engine.name])
-                for name, own in speed.items()
-                if engine.name in own["engines"]
+    def by_engine(figure: Callable[[Results], float]) -> dict[str, Figures]:
+        return {
+            engine.label: {
+                workload: figure(own["engines"][name])
+                for workload, own in speed.items()
+                if name in own["engines"]
             }
-            if values:
-                cells = [form.format(values[name]) if name in values else "" for name in speed]
-                whole = set(FIVE) <= set(values)
-                mean = form.format(geometric_mean(values[name] for name in FIVE)) if whole else ""
-                rows.append([engine.label, *cells, mean])
-        return table([title, *speed, "Mean of five"], rows)
+            for name, engine in ENGINES.items()
+        }
 
+    def by_workload(title: str, rows: dict[str, Figures], form: str) -> str:
+        def cells(own: Figures) -> list[str]:
+            mean = geometric_mean(own[name] for name in FIVE) if set(FIVE) <= set(own) else None
+            return ["" if x is None else form.format(x) for x in (*map(own.get, speed), mean)]
+
+        body = ([label, *cells(own)] for label, own in rows.items() if own)
+        return table([title, *speed, "Mean of five"], body)
+
+    seconds, ratios = by_engine(time), {}
+    for ours, peer in ((ENGINES[a].label, ENGINES[b].label) for a, b in _COMPARISONS):
+        both = seconds[ours].keys() & seconds[peer].keys()
+        ratios[f"{ours} against {peer}"] = {w: seconds[peer][w] / seconds[ours][w] for w in both}
+    shares = by_engine(lambda own: own["limit"] / time(own))
     return paragraphs(
-        by_engine("Seconds", time, "{:.3f}"),
-        table(
-            ["Times as fast", "Workload", "Result", "Target", "Met"],
-            filter(None, (_target_row(target, speed) for target in TARGETS)),
-        ),
-        by_engine("Share of its precision's limit", lambda own: own["limit"] / time(own), "{:.0%}"),
+        by_workload("Times as fast", ratios, "{:.2f}"),
+        by_workload("Seconds", seconds, "{:.3f}"),
+        by_workload("Share of its precision's limit", shares, "{:.0%}"),
         _machine(speed),
         _settings(speed),
         _agreement(speed),

@@ -6,7 +6,7 @@ from benchmarks import report, server_soak
 from benchmarks.tables.server import soak_checks
 
 
-def test_rates_and_targets():
+def test_rates_and_added_times():
     def times(generator, whole, streamed):
         own = {"generator": generator, "whole": whole, "streamed": streamed}
         return own | {"first": [0.5], "resident": 6e8}
@@ -18,11 +18,8 @@ def test_rates_and_targets():
     }
     text = report.tables({"server": result})["server"]
     assert "| 16 | 284 | 256 | 205 | 4.00 | 4.00 | 0.500 | 600 |" in text
-    assert "against one | whole | 4.00 | 3.5 | yes |" in text
-    assert "against one | streamed | 3.20 | 3.5 | **no** |" in text
-    assert "against `Generator` | whole | 0.90 | 0.85 | yes |" in text
-    assert "| whole | 8 | 3 | 4.0 | 2.5 to 452.0 | 5 | yes |" in text
-    assert "| streamed | 8 | 3 | 6.0 | 3.0 to 6.0 | 5 | **no** |" in text
+    assert "| whole | 8 | 3 | 4.0 | 2.5 to 452.0 |" in text
+    assert "| streamed | 8 | 3 | 6.0 | 3.0 to 6.0 |" in text
 
 
 @pytest.mark.parametrize(
