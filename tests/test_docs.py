@@ -90,3 +90,24 @@ def test_links_lead_to_files_and_headings(page):
     prose = re.sub(r"`[^`\n]*`", "", without_blocks(page))
     links = re.findall(r"\]\((?!\w+:)([^)]+)", prose)
     assert [link for link in links if not leads_somewhere(page, link)] == []
+
+
+@pytest.mark.parametrize(
+    ("top", "endings"), [("fast_generation", {".py"}), ("ops", {".cc", ".h", ".cu", ".cuh"})]
+)
+def test_the_code_map_names_every_source_file(top, endings):
+    """If this fails, update the row of that file's folder in docs/architecture.md."""
+    table = (
+        (ROOT / "docs/architecture.md").read_text().split(f"| In `{top}/` |")[1].split("\n\n")[0]
+    )
+    mapped = {
+        Path(folder, name)
+        for folder, names in re.findall(r"^\| `(\S+/)` \|.*\|(.*)\|$", table, re.MULTILINE)
+        for name in re.findall(r"`(\w+)`", names)
+    }
+    files = (path.relative_to(ROOT / top) for path in (ROOT / top).rglob("*"))
+    assert mapped == {
+        file.with_suffix("")
+        for file in files
+        if file.suffix in endings and file.parts[0] != "tests" and not file.stem.startswith("__")
+    }
