@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import paddle
 import pytest
 
 import fast_generation as fg
@@ -11,8 +12,10 @@ from fast_generation.exports.versions import oldest_version
 from fast_generation.options.layers import Layer
 from fast_generation.spec import Spec
 from tests.exports.support import (
+    FIXTURES,
     NO_GRAPH_EXPORT,
     T5_EXPORT,
+    cases_of,
     copy_of,
     manifest_of,
 )
@@ -70,6 +73,13 @@ def test_min_p_holds_in_the_graph_and_in_load(tmp_path):
         fg.export_model(source, tmp_path, min_p=1, **HOT)
         assert predicted(tmp_path, ROWS)[0] == greedy
         assert [[result.ids] for result in fg.load(tmp_path).generate(ROWS)] == greedy
+
+
+def test_the_committed_graph_with_min_p_still_runs():
+    fg.load_op()
+    cases = cases_of(folder := FIXTURES / f"format-2/gpt-min-p-paddle{paddle.__version__[0]}")
+    ids, _ = predicted(folder, [case["prompt"] for case in cases])
+    assert ids == [[case["ids"]] for case in cases]
 
 
 def test_a_missing_setting_that_became_an_option_is_the_checkpoints(tmp_path):
