@@ -10,9 +10,20 @@ from pathlib import Path
 
 from huggingface_hub import hf_hub_download
 
-from benchmarks.processes import LLAMA_PYTHON, ROOT, Setup, capped, converted, gguf_file, say
+from benchmarks.processes import (
+    LLAMA_PYTHON,
+    ROOT,
+    Setup,
+    WorkerError,
+    capped,
+    converted,
+    gguf_file,
+    openvino_folder,
+    say,
+)
 from benchmarks.workloads import Model
 
+_OPENVINO_REQUIREMENTS = ROOT / "requirements" / "openvino.txt"
 _REQUIREMENTS = ROOT / "requirements" / "llama-cpp.txt"
 _LIBRARY_ONLY = Path(__file__).with_name("llama_cpp_library_only.cmake")
 
@@ -26,6 +37,10 @@ def llama_cpp_version() -> str:
     return _REQUIREMENTS.read_text().partition("llama-cpp-python==")[2].split()[0]
 
 
+def openvino_version() -> str:
+    return _OPENVINO_REQUIREMENTS.read_text().partition("openvino-genai==")[2].split()[0]
+
+
 def prepare(setup: Setup, model: Model) -> None:
     module = setup.adapter.partition(":")[0]
     if module == "peer_ctranslate2" and not converted(model.name).exists():
@@ -36,12 +51,17 @@ def prepare(setup: Setup, model: Model) -> None:
         if not (target := gguf_file(model.name, kind)).exists():
             files = [hf_hub_download(model.name, f) for f in ("config.json", "model.safetensors")]
             _convert(setup, model, "gguf_files", *files, kind, target)
+    if module == "peer_openvino":
+        if not setup.python.exists():
+            raise WorkerError("OpenVINO GenAI is not installed. Run `make openvino`.")
+        if not openvino_folder(model.name).exists():
+            _convert(setup, model, module, model.name)
 
 
 def _convert(setup: Setup, model: Model, module: str, *arguments: str | Path) -> None:
     say(f"converting {model.name} with {module}")
     command = [setup.python, "-m", f"benchmarks.engines.{module}", *arguments]
-    subprocess.run(capped(command), cwd=ROOT, check=True)
+    subprocess.run(capped(command), cwd=ROOT, env={**os.environ, **setup.environment}, check=True)
 
 
 def _llama_cpp_stamp() -> tuple[Path, str]:

@@ -16,6 +16,7 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
 PEERS_PYTHON = ROOT / ".venv-peers" / "bin" / "python"
+OPENVINO_PYTHON = ROOT / ".venv-openvino" / "bin" / "python"
 CACHE = ROOT / "build-benchmarks"
 LLAMA_PYTHON = CACHE / "llama-cpp" / "bin" / "python"
 
@@ -44,6 +45,10 @@ def converted(model: str) -> Path:
 
 def gguf_file(model: str, kind: str) -> Path:
     return Path(f"{converted(model)}-{kind}.gguf")
+
+
+def openvino_folder(model: str) -> Path:
+    return Path(f"{converted(model)}-openvino-int8")
 
 
 class WorkerError(RuntimeError):

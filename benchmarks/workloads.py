@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -70,7 +70,25 @@ SMOL = Model(
     key_size=192,
     gated=True,
 )
-MODELS = (GPT2, T5, BART, SMOL)
+SMOL_360M = replace(
+    SMOL,
+    name="HuggingFaceTB/SmolLM2-360M-Instruct",
+    parameters=361_821_120,
+    hidden_size=960,
+    ffn_size=2560,
+    decoder_layers=32,
+    key_size=320,
+)
+SMOL_1700M = replace(
+    SMOL,
+    name="HuggingFaceTB/SmolLM2-1.7B-Instruct",
+    parameters=1_711_376_384,
+    hidden_size=2048,
+    ffn_size=8192,
+    decoder_layers=24,
+    key_size=None,
+)
+MODELS = (GPT2, T5, BART, SMOL, SMOL_360M, SMOL_1700M)
 
 
 @dataclass(frozen=True)

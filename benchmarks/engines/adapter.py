@@ -4,13 +4,21 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any, TypedDict, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 T = TypeVar("T")
 Verdicts = dict[str, list[float]]
+
+
+class Streamed(TypedDict):
+    """The value of an adapter's `stream`, which is `generate` with the first token timed."""
+
+    ids: list[list[int]]
+    first_token: float
+    """The seconds from the start of the call until that token was known."""
 
 
 def timed(function: Callable[..., T], /, *arguments: Any, **keywords: Any) -> tuple[float, T]:
