@@ -18,10 +18,12 @@ Tensors = dict[str, NDArray[np.float32]]
 
 
 def _read(path: Path) -> Tensors:
-    tensors = {}
-    for name, stored in safetensors.deserialize(path.read_bytes()):
+    tensors, unread = {}, safetensors.deserialize(path.read_bytes())
+    while unread:  # each is freed once it is widened, or a large model would not fit in memory
+        name, stored = unread.pop(0)
         bits = np.frombuffer(stored["data"], {"F32": np.uint32, "BF16": np.uint16}[stored["dtype"]])
-        wide = bits.astype(np.uint32) << (32 - 8 * bits.itemsize)
+        wide = bits.astype(np.uint32)
+        wide <<= 32 - 8 * bits.itemsize
         tensors[name] = wide.view(np.float32).reshape(stored["shape"])
     return tensors
 
