@@ -11,6 +11,7 @@ import subprocess
 import sys
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -21,15 +22,17 @@ from benchmarks import (
     growth,
     overheads,
     quality,
+    real_size,
     refusals,
     report,
     results,
     server,
     speed,
 )
-from benchmarks.engines import ENGINES
+from benchmarks.engines import ENGINES, REAL_SIZE_ENGINES
 from benchmarks.preparation import cpu_flags, llama_cpp_version, prepare
-from benchmarks.processes import CACHE, PEERS_PYTHON, ROOT, say, usable_cpus
+from benchmarks.processes import CACHE, OPENVINO_PYTHON, PEERS_PYTHON, ROOT, say, usable_cpus
+from benchmarks.real_size_workloads import REAL_SIZE
 from benchmarks.rounds import Part, Run
 from benchmarks.workloads import WORKLOADS
 
@@ -41,6 +44,8 @@ def _whole(measure: Callable[[Run], dict[str, Any]]) -> Callable[[Run], list[Par
 # The last three sections do not depend on timing, so they do not need an idle machine.
 _SECTIONS: dict[str, Callable[[Run], list[Part]]] = {
     "speed": speed.parts,
+    "real-size": real_size.parts,
+    "prefix-cache": real_size.prefix_cache_parts,
     "overheads": overheads.parts,
     "processors": _whole(decoding.measure_processors),
     "growth": growth.parts,
@@ -88,6 +93,7 @@ def _run(arguments: argparse.Namespace) -> None:
         arguments.threads or usable_cpus(),
         arguments.isas,
         arguments.complete,
+        [workload for workload in REAL_SIZE if workload.name in arguments.workloads],
     )
     path = arguments.results
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -103,11 +109,15 @@ def _run(arguments: argparse.Namespace) -> None:
     sys.exit(bool(run.failures))
 
 
-def _prepare(_arguments: argparse.Namespace) -> None:
-    for workload in WORKLOADS:
-        for engine in ENGINES.values():
-            if workload.name in engine.workloads:
-                prepare(engine.setups[0], workload.model)
+def _prepare(arguments: argparse.Namespace) -> None:
+    pairs = [
+        (engine, workload)
+        for engine, workload in product(ENGINES.values(), WORKLOADS)
+        if workload.name in engine.workloads
+    ]
+    for engine, workload in (*pairs, *product(REAL_SIZE_ENGINES, REAL_SIZE)):
+        if engine.name in arguments.engines and workload.name in arguments.workloads:
+            prepare(engine.setups[0], workload.model)
 
 
 def _show(arguments: argparse.Namespace) -> None:
@@ -142,17 +152,28 @@ def positive(text: str) -> int:
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     commands = parser.add_subparsers(required=True)
-    commands.add_parser("prepare").set_defaults(action=_prepare)
+    preparing = commands.add_parser("prepare")
+    preparing.set_defaults(action=_prepare)
     run, show, publish = map(commands.add_parser, ("run", "show", "publish"))
     for command, action in ((run, _run), (show, _show), (publish, _publish)):
         command.set_defaults(action=action)
         command.add_argument("--results", type=Path, default=CACHE / "results.json")
-    for flag, names in (
-        ("--sections", list(_SECTIONS)),
-        ("--workloads", [workload.name for workload in WORKLOADS]),
-        ("--engines", list(ENGINES)),
-    ):
-        run.add_argument(flag, nargs="+", choices=names, default=names, help="default: all")
+    workloads = [workload.name for workload in (*WORKLOADS, *REAL_SIZE)]
+    engines = [name for name in ENGINES if name != "openvino-int8" or OPENVINO_PYTHON.exists()]
+    for command in (preparing, run):
+        command.add_argument(
+            "--workloads", nargs="+", choices=workloads, default=workloads, help="default: all"
+        )
+        command.add_argument(
+            "--engines",
+            nargs="+",
+            choices=list(ENGINES),
+            default=engines,
+            help="default: all, but OpenVINO only after `make openvino`",
+        )
+    run.add_argument(
+        "--sections", nargs="+", choices=list(_SECTIONS), default=_SECTIONS, help="default: all"
+    )
     run.add_argument(
         "--isas",
         nargs="+",

@@ -36,14 +36,27 @@ def probe(threads: int, _round: int) -> dict[str, Any]:
 
 
 def limit_seconds(
-    model: Model, search: Search, lengths: list[int], peak: Peak, weight_size: float = 4
+    model: Model,
+    search: Search,
+    lengths: list[int],
+    peak: Peak,
+    weight_size: float = 4,
+    *,
+    value_size: float = 0,
+    cached: int = 0,
 ) -> float:
-    """For inputs of `lengths` tokens, with `weight_size` bytes a weight."""
+    """For inputs of `lengths` tokens, with `weight_size` bytes a weight.
+
+    A phase also reads the cache, at `value_size` bytes a value. In a decoder-only model, the first
+    `cached` tokens of each input are in the cache already.
+    """
 
     operations = peak.int8_operations if weight_size <= 1 else peak.flops
 
-    def phase(weights: int, multiply_adds: int) -> float:
-        return max(weights * weight_size / peak.bytes_per_second, 2 * multiply_adds / operations)
+    def phase(weights: int, multiply_adds: int, positions: int = 0) -> float:
+        values = positions * model.decoder_layers * 2 * (model.key_size or model.hidden_size)
+        read = weights * weight_size + values * value_size
+        return max(read / peak.bytes_per_second, 2 * multiply_adds / operations)
 
     size, rows, tokens = model.hidden_size, len(lengths), sum(lengths)
     layer = size * (2 * size + 2 * (model.key_size or size) + (2 + model.gated) * model.ffn_size)
@@ -59,14 +72,16 @@ def limit_seconds(
         first_step = 0
     else:  # the prompt's pass yields the first token
         body = model.decoder_layers * layer
-        pairs = sum(length * (length + 1) // 2 for length in lengths)
+        pairs = sum((length * (length + 1) - cached * (cached + 1)) // 2 for length in lengths)
         decoder = body + head
         attention = model.decoder_layers * per_key * pairs
-        seconds = phase(decoder, body * tokens + head * rows + attention)
+        reused = cached * rows
+        seconds = phase(decoder, body * (tokens - reused) + head * rows + attention, reused)
         first_step = 1
 
     for step in range(first_step, search.new_tokens):
         beams = search.num_beams if step else 1
         keys = tokens + rows * (step + 1 - first_step)
-        seconds += phase(decoder, beams * (decoder * rows + model.decoder_layers * per_key * keys))
+        multiply_adds = beams * (decoder * rows + model.decoder_layers * per_key * keys)
+        seconds += phase(decoder, multiply_adds, keys)
     return seconds

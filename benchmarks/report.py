@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping
 
-from benchmarks.tables import costs, footprint, quality, server, speed, trust
+from benchmarks.tables import costs, footprint, quality, real_size, server, speed, trust
 from benchmarks.tables.markdown import Results
 
 
@@ -17,6 +17,8 @@ def _machine(machine: Results) -> str:
 _RENDERERS: dict[str, Callable[[Results], str]] = {
     "machine": _machine,
     "speed": speed.render,
+    "real-size": real_size.render,
+    "prefix-cache": real_size.prefix_cache,
     "quality": quality.render,
     "memory": footprint.memory,
     "loading": footprint.loading,

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from benchmarks.engines import Engine
 from benchmarks.preparation import prepare
 from benchmarks.processes import Setup, Worker, WorkerError, say
+from benchmarks.real_size_workloads import RealSizeWorkload
 from benchmarks.workloads import Model, Workload
 
 Key = TypeVar("Key")
@@ -33,6 +34,7 @@ class Run:
     threads: int
     isas: list[str] = field(default_factory=list)
     complete: bool = False
+    real_size: list[RealSizeWorkload] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
     """The measurements that crashed. Unlike `problems`, they do not invalidate the others."""
@@ -67,6 +69,23 @@ def alternate(
             if key not in slow or 3 * index < rounds - 1 or index == 0:
                 replies[key][index] = calls[key](index)
     return replies
+
+
+def alternate_with_probe(
+    calls: Mapping[str, Callable[[int], Reply]],
+    probe: Callable[[int], Reply],
+    rounds: int,
+    slow: Collection[str],
+) -> tuple[dict[str, dict[int, Reply]], list[Reply]]:
+    """Returns what `alternate` does, and the readings that the probe took between the calls."""
+    # Rounds are few, so the probe takes two turns in each, half a round apart.
+    turns, half = list(calls.items()), len(calls) // 2
+    replies = alternate(
+        dict([("probe", probe), *turns[:half], ("second probe", probe), *turns[half:]]),
+        rounds,
+        slow,
+    )
+    return replies, [*replies.pop("probe").values(), *replies.pop("second probe").values()]
 
 
 def back_and_forth(

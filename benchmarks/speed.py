@@ -14,7 +14,7 @@ from typing import Any
 from benchmarks.engines import Engine
 from benchmarks.limits import Peak, limit_seconds, probe
 from benchmarks.processes import Worker, WorkerError, say
-from benchmarks.rounds import Part, Reply, Run, alternate, best_workers, seconds
+from benchmarks.rounds import Part, Reply, Run, alternate_with_probe, best_workers, seconds
 from benchmarks.workloads import Batch, Model, Workload
 
 
@@ -93,14 +93,7 @@ def measure_workload(
     calls = {name: partial(generate, workload, worker) for name, worker in workers.items()}
     rounds = math.ceil(run.rounds / 2) if workload.heavy else run.rounds
     slow = [engine.name for engine in engines if engine.slow]
-    # Rounds are few, so the probe takes two turns in each, half a round apart.
-    turns, half = list(calls.items()), len(calls) // 2
-    replies = alternate(
-        dict([("probe", machine), *turns[:half], ("second probe", machine), *turns[half:]]),
-        rounds,
-        slow,
-    )
-    readings = [*replies["probe"].values(), *replies["second probe"].values()]
+    replies, readings = alternate_with_probe(calls, machine, rounds, slow)
     search, peak, results = workload.search, Peak.of(readings), {}
     for engine in engines:
         own, who = replies[engine.name], f"{engine.label} on {workload.name}"

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from benchmarks.processes import LLAMA_PYTHON, PEERS_PYTHON, Setup
+from benchmarks.processes import LLAMA_PYTHON, OPENVINO_PYTHON, PEERS_PYTHON, Setup
 
 FIVE = ("gpt-greedy", "gpt-sample", "t5-greedy", "t5-beam", "bart-beam")
 SIX = (*FIVE, "llama-greedy")
@@ -61,6 +61,12 @@ def _llama_cpp(kind: str, weight_size: float) -> Engine:
     return Engine(name, f"llama.cpp {kind}", setups, DECODERS_GREEDY, weight_size=weight_size)
 
 
+def _openvino(backend: str) -> Setup:
+    # CI=true turns off OpenVINO's usage reports.
+    arguments = {"backend": backend}
+    return Setup("peer_openvino:OpenVino", OPENVINO_PYTHON, {"CI": "true"}, arguments, backend)
+
+
 _MKL = {"CT2_USE_MKL": "1"}
 _SETTINGS = ({}, {"CT2_FORCE_CPU_ISA": "AVX512"}, _MKL)
 # CTranslate2's own switch does not reach the libraries that do its matrix products.
@@ -108,6 +114,13 @@ _TABLE = (
     _llama_cpp("Q8_0", 1),
     _llama_cpp("Q4_0", 0.5),
     Engine(
+        "openvino-int8",
+        "OpenVINO GenAI int8",
+        (_openvino("PA"), _openvino("SDPA")),
+        workloads=(),
+        weight_size=1,
+    ),
+    Engine(
         "transformers",
         "transformers",
         (Setup("peer_transformers:Transformers", PEERS_PYTHON),),
@@ -118,6 +131,22 @@ _TABLE = (
     ),
 )
 ENGINES = {engine.name: engine for engine in _TABLE}
+
+
+def _with_prefix_cache(engine: Engine, value: object) -> Engine:
+    setups = (
+        replace(setup, arguments={**setup.arguments, "prefix_cache": value})
+        for setup in engine.setups
+    )
+    return replace(engine, setups=tuple(setups))
+
+
+# The engines of the real-size workloads, each with its prefix cache on. Ours comes first.
+REAL_SIZE_ENGINES = (
+    ENGINES["int8"],
+    ENGINES["openvino-int8"],
+    replace(_with_prefix_cache(ENGINES["llama.cpp-q8_0"], True), slow=True),
+)
 
 
 def bare(precision: str = "float32") -> Setup:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import time
 from statistics import median
 from typing import Any
 
-from benchmarks.engines.adapter import Verdicts, timed, verdicts
+from benchmarks.engines.adapter import Streamed, Verdicts, timed, verdicts
 from benchmarks.workloads import Batch, Search
 from fast_generation import checkpoints, engine, load, models
 
@@ -17,6 +18,14 @@ class Generator:
     def generate(self, rows: Batch, search: Search, **options: Any) -> tuple[float, Batch]:
         seconds, results = timed(self._generator.generate, rows, **search.options(), **options)
         return seconds, [result.ids for result in results]
+
+    def stream(self, rows: Batch, search: Search) -> tuple[float, Streamed]:
+        arrivals: list[float] = []
+        start = time.perf_counter()
+        seconds, ids = self.generate(
+            rows, search, callback=lambda _step: arrivals.append(time.perf_counter())
+        )
+        return seconds, {"ids": ids, "first_token": arrivals[0] - start}
 
     def score(self, rows: Batch) -> tuple[float, list[list[float]]]:
         seconds, results = timed(self._generator.score, rows)

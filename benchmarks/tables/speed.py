@@ -58,13 +58,13 @@ def render(speed: Results) -> str:
         by_workload("Times as fast", ratios, "{:.2f}"),
         by_workload("Seconds", seconds, "{:.3f}"),
         by_workload("Share of its precision's limit", shares, "{:.0%}"),
-        _machine(speed),
-        _settings(speed),
+        machine(speed),
+        settings(speed),
         _agreement(speed),
     )
 
 
-def _machine(speed: Results) -> str:
+def machine(speed: Results) -> str:
     labels = {
         "bytes_per_second": "Memory, GB/s",
         "best_bytes_per_second": "Its best single reading",
@@ -79,7 +79,7 @@ def _machine(speed: Results) -> str:
     return table(["The machine meanwhile", *speed], [*rows, ["Rounds", *map(str, rounds)]])
 
 
-def _settings(speed: Results) -> str:
+def settings(speed: Results) -> str:
     chosen: dict[tuple[str, str], list[str]] = {}
     for workload, own in speed.items():
         for name, result in own["engines"].items():
