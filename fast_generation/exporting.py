@@ -11,8 +11,9 @@ from typing import Any
 
 from fast_generation.common import kinds
 from fast_generation.engine import Engine
+from fast_generation.engine.caching import Caching
 from fast_generation.errors import InvalidTypeError, InvalidValueError, OptionName, restated
-from fast_generation.exports.reading import read_export
+from fast_generation.exports.reading import Export, read_export
 from fast_generation.exports.replacing import check_destination, replacing
 from fast_generation.exports.writing import write_export
 from fast_generation.loading import UNSET, check_arguments, open_source
@@ -30,6 +31,8 @@ def export_model(
     precision: str | None = None,
     threads: int | None = None,
     draft: str | None = "auto",
+    cache_precision: str = "auto",
+    prefix_cache: int | str = "auto",
     inputs: Sequence[str] = (),
     **options: Any,
 ) -> Path:
@@ -38,6 +41,7 @@ def export_model(
     `source` and `tokenizer` are as in `load`; `source` may also be a built `Faster*` layer.
     `options` are fixed in the graph, and are the defaults of `load(folder)`. `threads` and `draft`
     apply only to the graph. `inputs` names optional inputs to give the graph, such as "seed".
+    `cache_precision` and `prefix_cache` are as in `load`, and hold for the graph and for `load`.
     An older export in `folder` is replaced atomically, once the new one is complete.
 
     Without Paddle the graph is left out. `load` and the servers do not need it, and exporting the
@@ -45,6 +49,7 @@ def export_model(
     """
     destination = check_destination(folder)
     inputs = kinds.TEXTS.check("inputs", inputs)
+    caching = Caching(cache_precision, prefix_cache)
     _refuse_unfit(options)
     if has_paddle := _import_paddle():
         from fast_generation.wrappers import export_plan
@@ -53,7 +58,7 @@ def export_model(
     graph, spellings = None, {NAMES[word].name: word for word in options if word in NAMES}
     if _is_wrapper(source):
         contents, graph = export_plan.plan_wrapper(source, tokenizer, inputs, options)
-        export_plan.refuse_rebuilding(source, precision, threads, draft)
+        export_plan.refuse_rebuilding(source, precision, threads, draft, caching)
         requested = graph.options
     else:
         precision = UNSET if precision is None else precision
@@ -64,7 +69,11 @@ def export_model(
         refuse_truncation_of_ids(call.settings.value("truncate"), own.model.spec)
         call.row(0)  # refuses the options that no input could meet
         requested = call.options
-        contents = replace(own, defaults=own.defaults.with_options(options, own.encoder.vocabulary))
+        contents = replace(
+            own,
+            model=caching.apply(own.model, exported=isinstance(own, Export)),
+            defaults=own.defaults.with_options(options, own.encoder.vocabulary),
+        )
         if has_paddle:
             with restated(spellings):
                 graph = export_plan.plan_source(contents, threads, draft, inputs, options)

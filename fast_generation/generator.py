@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import dataclasses
 import hashlib
 from collections import abc
 from typing import Any
@@ -47,13 +48,16 @@ class Generator:
 
     @property
     def info(self) -> dict[str, Any]:
-        """`device`, `isa` (instruction set), `precision`, `threads`, `draft`, `weight_bytes`."""
+        """What `load` chose: `device`, `isa` (instruction set), `precision`, `cache_precision`,
+        `prefix_cache` (its size in bytes), `threads`, `draft` and `weight_bytes`."""
         state, draft = self._engine.info(), self._engine.draft
         draft = state["automatic_draft"] if draft == "auto" else draft
         return {
             "device": state["device"],
             "isa": state["isa"],
             "precision": self.model.precision,
+            "cache_precision": state["cache_precision"],
+            "prefix_cache": state["prefix_cache"],
             "threads": state["threads"],
             "draft": None if state["draft_lacks_memory"] else draft,
             "weight_bytes": self.model.weight_bytes,
@@ -61,15 +65,18 @@ class Generator:
 
     @property
     def stats(self) -> dict[str, int]:
-        """The engine's `cache_bytes` in use, and its `passes` and `tokens_computed` so far."""
+        """The `prefix_cache_bytes` that are kept, the `cache_bytes` that only running requests
+        hold, and the `passes` and `tokens_computed` so far."""
         state = self._engine.info()
-        return {name: state[name] for name in ("cache_bytes", "passes", "tokens_computed")}
+        names = ("cache_bytes", "prefix_cache_bytes", "passes", "tokens_computed")
+        return {name: state[name] for name in names}
 
     def fingerprint(self) -> dict[str, str]:
         """A hash of the contents of each part of the model that decides its results."""
         weights = checksum([(buffer.ctypes.data, buffer.nbytes) for buffer in self.model.buffers])
+        spec = dataclasses.replace(self.model, prefix_cache=None).spec_json()
         contents = {
-            "the model's weights or config": f"{weights} {self.model.spec_json()}".encode(),
+            "the model's weights or config": f"{weights} {spec}".encode(),
             "the generation settings": repr(self.defaults).encode(),
             "the tokenizer's files": tokenizer_contents(self.tokenizer) if self.tokenizer else b"",
         }

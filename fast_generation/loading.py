@@ -8,10 +8,11 @@ from fast_generation import models
 from fast_generation.checkpoints import open_checkpoint
 from fast_generation.engine import Engine
 from fast_generation.engine.binding import check_draft, thread_count
+from fast_generation.engine.caching import Caching
 from fast_generation.engine.devices import choose_device
 from fast_generation.engine.packing import check_precision
 from fast_generation.errors import InvalidValueError, blamed_on
-from fast_generation.exports import is_export, read_export
+from fast_generation.exports import Export, is_export, read_export
 from fast_generation.exports.reading import Contents
 from fast_generation.generator import Generator
 from fast_generation.options.defaults import read_defaults
@@ -29,6 +30,8 @@ def load(
     device: str = "auto",
     threads: int | None = None,
     draft: str | None = "auto",
+    cache_precision: str = "auto",
+    prefix_cache: int | str = "auto",
 ) -> Generator:
     """Packs a model for the engine.
 
@@ -39,11 +42,18 @@ def load(
     vocabulary, and defaults to the source's own. A model without one works on ids. `threads`
     defaults to every CPU the process may use. `draft` guesses tokens for the real weights to check:
     it changes the speed, never the text.
+    `cache_precision` is that of keys and values: "float32", "float16", "bfloat16" or "int8". "auto"
+    keeps float32 for float32 weights, and an export's own. `prefix_cache` is how many bytes of
+    earlier prompts' keys and values to keep for reuse, which never changes a result on the CPU.
     """
     check_arguments(precision, threads, draft)
-    device = choose_device(device, draft)
+    caching = Caching(cache_precision, prefix_cache)
+    chosen = choose_device(device, draft)
     opened = open_source(source, tokenizer, precision)
-    engine = Engine(opened.model, threads, check_draft(draft, opened.model.precision), device)
+    model = caching.apply(opened.model, exported=isinstance(opened, Export))
+    if device == "auto" and model.cache_precision not in ("auto", "float32"):
+        chosen = "cpu"  # no other device has a narrow cache
+    engine = Engine(model, threads, check_draft(draft, model.precision), chosen)
     return Generator(engine, opened.encoder, opened.defaults)
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from dataclasses import InitVar, asdict, dataclass, field, fields
+from typing import TYPE_CHECKING, Any, Literal
 
 FinishReason = Literal["stop", "length"]
 
@@ -22,17 +22,31 @@ class Hypothesis:
     finish_reason: FinishReason
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Result(Hypothesis):
     """One input's hypotheses, best first. Its other fields repeat the best one's."""
 
     hypotheses: list[Hypothesis]
+    if TYPE_CHECKING:
+        cached_tokens: int = 0
+    else:
+        cached_tokens: InitVar[int] = 0
+    """How many tokens of the prompt were not computed, because the prefix cache had them.
+
+    It depends on earlier calls, so `==`, `repr` and `dataclasses.asdict` leave it out.
+    """
+
+    def __post_init__(self, cached_tokens: int = 0) -> None:  # noqa: RUF033
+        object.__setattr__(self, "cached_tokens", cached_tokens)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Result, (*(getattr(self, f.name) for f in fields(self)), self.cached_tokens)
 
     @classmethod
-    def of(cls, hypotheses: list[Hypothesis]) -> Result:
+    def of(cls, hypotheses: list[Hypothesis], cached_tokens: int = 0) -> Result:
         # min_alternative_expansion_prob can leave none.
         best = hypotheses[0] if hypotheses else Hypothesis("", [], None, "stop")
-        return cls(best.text, best.ids, best.score, best.finish_reason, hypotheses)
+        return cls(best.text, best.ids, best.score, best.finish_reason, hypotheses, cached_tokens)
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,8 +94,8 @@ class Step:
     is_last: bool
 
 
-def to_json(result: Any, **fields: Any) -> str:
-    """A result's fields after `fields`. JSON has no infinity, so that becomes null."""
+def to_json(result: Any, **first: Any) -> str:
+    """A result's fields after `first`. JSON has no infinity, so that becomes null."""
 
     def finite(value: Any) -> Any:
         if isinstance(value, dict):
@@ -90,4 +104,4 @@ def to_json(result: Any, **fields: Any) -> str:
             return [finite(item) for item in value]
         return None if isinstance(value, float) and not math.isfinite(value) else value
 
-    return json.dumps(finite(fields | asdict(result)), ensure_ascii=False)
+    return json.dumps(finite(first | asdict(result)), ensure_ascii=False)

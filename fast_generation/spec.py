@@ -92,6 +92,9 @@ class PackedModel:
     buffers: list[NDArray[np.uint8]] = field(repr=False)
     tensors: dict[str, int] = field(repr=False)
     """Tensor name to index in `buffers`. Tied tensors share an index."""
+    cache_precision: str = "float32"
+    prefix_cache: int | None = None
+    """Its size in bytes. With None, the engine chooses."""
 
     @property
     def weight_bytes(self) -> int:
@@ -99,4 +102,9 @@ class PackedModel:
 
     def spec_json(self) -> str:
         header = {"format": FORMAT_VERSION, "precision": self.precision, "tensors": self.tensors}
-        return json.dumps(header | self.spec.to_json())
+        return json.dumps(header | self.spec.to_json() | self.cache_settings())
+
+    def cache_settings(self) -> dict[str, Any]:
+        """Those that differ from the defaults, since the first release knows neither."""
+        names = ("cache_precision", "prefix_cache")
+        return {n: getattr(self, n) for n in names if getattr(self, n) != getattr(PackedModel, n)}

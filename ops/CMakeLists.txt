@@ -40,10 +40,10 @@ file(GLOB sources CONFIGURE_DEPENDS api/*.cc common/*.cc cpu/*.cc engine/*.cc
 add_library(core OBJECT ${sources})
 set(objects $<TARGET_OBJECTS:core>)
 
-# One copy of the kernels per instruction set: its name, then its compiler flags.
-function(add_kernels isa)
+# One copy of the kernels per instruction set: its name, its vector header, then its compiler flags.
+function(add_kernels isa header)
   add_library(kernels_${isa} OBJECT cpu/kernels/table.cc)
-  target_compile_definitions(kernels_${isa} PRIVATE FG_ISA=${isa} FG_VEC_HEADER="cpu/vec/${isa}.h")
+  target_compile_definitions(kernels_${isa} PRIVATE FG_ISA=${isa} FG_VEC_HEADER="cpu/vec/${header}")
   if(FG_SIMDE)
     target_compile_options(kernels_${isa} PRIVATE -O1 -Wno-psabi)
   else()
@@ -52,9 +52,9 @@ function(add_kernels isa)
   set(objects ${objects} $<TARGET_OBJECTS:kernels_${isa}> PARENT_SCOPE)
 endfunction()
 
-add_kernels(generic)
+add_kernels(generic generic.h)
 if(FG_SIMDE OR CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  add_kernels(avx2 -mavx2 -mfma -mf16c)
+  add_kernels(avx2 avx2.h -mavx2 -mfma -mf16c)
   # GCC before 10 has no BF16 instructions. Without them, bfloat16 weights are widened to float32.
   include(CheckCXXCompilerFlag)
   check_cxx_compiler_flag(-mavx512bf16 FG_COMPILER_HAS_BF16)
@@ -63,10 +63,13 @@ if(FG_SIMDE OR CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     set(bf16 -mavx512bf16)
   endif()
   # GCC 12's own AVX-512 header trips the two warnings.
-  add_kernels(avx512 -mavx512f -mavx512bw -mavx512vnni ${bf16} -mfma
+  set(avx512 -mavx512f -mavx512bw -mfma
     -Wno-uninitialized $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+  add_kernels(avx512 avx512.h ${avx512} -mavx512vnni ${bf16})
+  add_kernels(avx512bw avx512.h ${avx512})
+  target_compile_definitions(kernels_avx512bw PRIVATE FG_WITHOUT_VNNI)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64")
-  add_kernels(neon -march=armv8.2-a+dotprod)
+  add_kernels(neon neon.h -march=armv8.2-a+dotprod)
 endif()
 
 add_library(fast_generation SHARED ${objects})

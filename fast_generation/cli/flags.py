@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from fast_generation.common import kinds
+from fast_generation.engine.caching import SIZE
 from fast_generation.options.definition import OPTIONS, SCORING, Option
 from fast_generation.options.foreign import advice_for
 
@@ -22,6 +23,14 @@ LOAD_ARGUMENTS = (
     Option("auto (the default), cpu, cuda or cuda:N.", kinds.TEXT, "device"),
     Option("Default: every CPU that the process may use.", kinds.INTEGER, "threads"),
     Option("What guesses tokens: auto (the default), none, int8 or int4.", _DRAFT, "draft"),
+    Option(
+        "Of keys and values: auto (the default), float32, float16, bfloat16 or int8.",
+        kinds.TEXT,
+        "cache_precision",
+    ),
+    Option(
+        "Bytes of earlier prompts to keep for reuse: auto, or 0 for none.", SIZE, "prefix_cache"
+    ),
 )
 _SWITCH_KINDS = (kinds.SWITCH, kinds.SWITCH_OR_NEVER, kinds.SWITCH_OR_INTEGER)
 
@@ -47,7 +56,11 @@ _COMMANDS = {
     "bench": _Command(
         "Measure each precision's speed, memory and agreement with float32.",
         tuple(option for option in GENERATION if option.stage != "output"),
-        tuple(_PRECISIONS if option.name == "precision" else option for option in LOAD_ARGUMENTS),
+        tuple(
+            _PRECISIONS if option.name == "precision" else option
+            for option in LOAD_ARGUMENTS
+            if option.name != "prefix_cache"  # it stays off, because rounds repeat their texts
+        ),
         "four built-in prompts",
     ),
 }

@@ -35,6 +35,7 @@ class Input:
     max_new_tokens: int | None = None
     min_new_tokens: int | None = None
     bidirectional: int | None = None
+    prediction: Sequence[int] = ()
 
 
 class TopLogProbs(NamedTuple):
@@ -70,6 +71,8 @@ class Output:
     """The beams that had not finished when beam search stopped."""
     value_count: int
     """How many floats `Job.take_values` would return."""
+    cached_tokens: int = field(default=0, compare=False)
+    """How many tokens of its prompt or source the prefix cache supplied."""
 
 
 def _top_log_probs(top: library.TopLogProbs) -> TopLogProbs:
@@ -102,11 +105,11 @@ def _out_of_range(value: int, index: int, *name: object) -> InvalidValueError:
 def _row(index: int, item: Input, hidden_size: int, borrowed: list[object]) -> library.Input:
     """`item` as a C struct, which points into arrays that are appended to `borrowed`."""
     row = library.Input(seed=item.seed % 2**64)
-    for name in ("tokens", "positions", "types", "roles", "prefix"):
+    for name in ("tokens", "positions", "types", "roles", "prefix", "prediction"):
         if len(values := getattr(item, name)):
             for extreme in (min(values), max(values)):
                 if not _INT32.min <= extreme <= _INT32.max:
-                    part = OptionName(name) if name == "prefix" else name
+                    part = OptionName(name) if name in ("prefix", "prediction") else name
                     raise _out_of_range(
                         extreme, index, "an id in the ", part, " of ", InputName(index)
                     )
@@ -175,7 +178,8 @@ class Job:
         output = library.Output()
         library.call("fg_read", self._handle, index, skip, ctypes.byref(output))
         found, count = _continuations(output), output.hypothesis_count
-        return Output(bool(output.done), found[:count], found[count:], output.value_count)
+        counts = output.value_count, output.cached_tokens
+        return Output(bool(output.done), found[:count], found[count:], *counts)
 
     def news(self, tokens: bool) -> list[int]:
         """The inputs that have finished or failed since they were last reported, in order.
@@ -229,7 +233,8 @@ class Engine:
         """Describes the engine's settings and its work so far.
 
         The keys are `device`, `isa`, `threads`, `automatic_draft`, `draft_lacks_memory`,
-        `cache_bytes`, `passes` and `tokens_computed`. The last two leave out a draft's work.
+        `cache_precision`, `prefix_cache`, `prefix_cache_bytes`, `cache_bytes`, `passes` and
+        `tokens_computed`. The last two leave out a draft's work.
         """
         text = ctypes.c_char_p()
         library.call("fg_engine_info", self._handle, ctypes.byref(text))

@@ -94,6 +94,7 @@ class Input(ctypes.Structure):
         ("max_new_tokens", c_int32),
         ("min_new_tokens", c_int32),
         ("bidirectional", c_int32),
+        ("prediction", Ids),
     )
 
 
@@ -137,6 +138,7 @@ class Output(ctypes.Structure):
         ("hypothesis_count", c_int32),
         ("alive_count", c_int32),
         ("value_count", c_int64),
+        ("cached_tokens", c_int64),
         ("hypotheses", POINTER(Hypothesis)),
         ("ids", POINTER(c_int32)),
         ("log_probs", POINTER(c_float)),

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fast_generation.engine.caching import Caching
 from fast_generation.errors import InvalidValueError
 from fast_generation.exports.defaults import defaults_from_json
 from fast_generation.exports.manifest import (
@@ -171,6 +172,10 @@ def open_contents(manifest: Manifest, weights: Bytes, folder: Path) -> tuple[Pac
         raise damaged(folder / WEIGHTS, str(error)) from None
     try:
         spec, defaults = _spec_from(saved["spec"]), defaults_from_json(manifest)
+        # An export that names no precision for its cache has float32, whatever its weights are.
+        caching = Caching(
+            saved.get("cache_precision", "float32"), saved.get("prefix_cache", "auto")
+        )
     except (TypeError, KeyError, ValueError) as error:
         if manifest["format_version"] > 1:  # later releases add options and switches to it
             raise InvalidValueError(
@@ -179,7 +184,8 @@ def open_contents(manifest: Manifest, weights: Bytes, folder: Path) -> tuple[Pac
                 code="invalid_source",
             ) from None
         raise damaged(folder / MANIFEST, f"does not describe a model ({error})") from None
-    return PackedModel(spec, saved["precision"], buffers, saved["tensors"]), defaults
+    model = PackedModel(spec, saved["precision"], buffers, saved["tensors"])
+    return caching.apply(model), defaults
 
 
 def _spec_from(fields: Mapping[str, Any]) -> Spec:

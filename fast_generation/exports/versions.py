@@ -18,6 +18,8 @@ from fast_generation.spec import FORMAT_1_FIELDS
 # names of options. Never add to this set.
 # fmt: off
 _FORMAT_1_NAMES = FORMAT_1_FIELDS | {
+    # The keys of the manifest's `model`.
+    "family", "token_ids", "precision", "spec", "tensors", "tensor_bytes",
     # Values in a spec, and precisions.
     "encoder_decoder", "prefix_lm", "relu", "gelu", "gelu_tanh", "silu", "layer", "rms", "pre",
     "post", "parallel", "float32", "bfloat16", "float16", "int8", "int4",
@@ -35,7 +37,7 @@ _FORMAT_1_NAMES = FORMAT_1_FIELDS | {
 def oldest_version(manifest: Mapping[str, Any], *graph_attributes: Mapping[str, Any]) -> int:
     """The first format version that has everything in a manifest and in its graph's op."""
     model = manifest["model"]
-    names = {model["precision"], *manifest["defaults"]["options"]}
+    names = {model["precision"], *model, *manifest["defaults"]["options"]}
     names.update(*map(_names_in, (model["spec"], *graph_attributes)))
     versions = (
         OPTIONS[name].since if name in OPTIONS else FORMAT_VERSION

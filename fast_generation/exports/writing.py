@@ -50,6 +50,7 @@ def write_export(
             "family": facts.family,
             "token_ids": facts.token_ids,
             "precision": model.precision,
+            **model.cache_settings(),
             "spec": model.spec.to_json(),
             "tensors": {name: place[index] for name, index in model.tensors.items()},
             "tensor_bytes": sizes,

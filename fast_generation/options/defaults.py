@@ -85,7 +85,8 @@ def check_defaults(keywords: Mapping[str, Any]) -> None:
         per_input = OPTIONS[name].per_input or name == "forced_bos_token_id"
         if not (per_input and isinstance(value := kinds.plain(value), list)):
             continue
-        if name != "prefix" or not all(isinstance(kinds.plain(item), int) for item in value):
+        takes_ids = OPTIONS[name].kind is kinds.PER_INPUT and name != "title"
+        if not (takes_ids and all(isinstance(kinds.plain(item), int) for item in value)):
             raise InvalidValueError(
                 f"{keyword} is {kinds.show(value)}, one for each input, but the inputs are not "
                 "known yet; give one for all of them",

@@ -168,6 +168,11 @@ class Options(TypedDict, total=False):
         "Forced start of the output, for all inputs or each.", stage="input", per_input=True)]
     static_prompt: Annotated[Prompt | None, kinds.PROMPT, Option(
         "Goes in front of every prompt, and is computed once.")]
+    cache_salt: Annotated[Name, Option(
+        "Calls with different salts share nothing in the prefix cache.", since=2)]
+    prediction: Annotated[Prompt | Sequence[Prompt | None] | None, kinds.PER_INPUT, Option(
+        "A guess at the output, for all inputs or each. It changes only the speed.",
+        stage="prompt", per_input=True, since=2)]
     truncate: Annotated[Truncation, Option(
         "Cut inputs that are too long for the model, or longer than this many tokens.",
         stage="input")]
@@ -220,5 +225,5 @@ NAMES = {keyword: OPTIONS[_ALIASES.get(keyword, keyword)] for keyword in _ENTRIE
 """Every accepted keyword, with the option that it sets."""
 FIRST_NAMES = {keyword for keyword, (_, entry) in _ENTRIES.items() if entry.since == 1}
 """The keywords of the first release. Users' data may have fields that are named like later ones."""
-SCORING = ("truncate", "decoder_start_token_id")
+SCORING = ("truncate", "decoder_start_token_id", "cache_salt")
 """The options that `score` and `forward` take."""

@@ -28,6 +28,7 @@ class InputReader:
         self._builders: list[OutputBuilder] = []
         self._states: list[Continuation] = []
         self._finished: dict[int, Hypothesis] = {}
+        self._cached_tokens = 0
 
     def read(self, stream: bool) -> list[Event]:
         """Without `stream`, there are events only once the input has ended."""
@@ -61,7 +62,7 @@ class InputReader:
         hypotheses = [self._finished[number] for number in sorted(self._finished)]
         if self._call.resolved.search == "sample":
             hypotheses.sort(key=lambda hypothesis: -(hypothesis.score or 0.0))
-        return Result.of(hypotheses)
+        return Result.of(hypotheses, self._cached_tokens)
 
     def _catch_up(self) -> bool:
         """Fetches the new tokens, and returns whether the engine has ended the input."""
@@ -73,7 +74,7 @@ class InputReader:
         self._states = (
             [*map(_extended, self._states, output.hypotheses)] if known else output.hypotheses
         )
-        value = call.settings.value
+        self._cached_tokens, value = output.cached_tokens, call.settings.value
         for number in range(len(self._builders), len(self._states)):
             builder = OutputBuilder(
                 call.encoder.tokenizer,

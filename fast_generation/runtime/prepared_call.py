@@ -106,6 +106,7 @@ class PreparedCall:
         self._seeds = _seeds(settings.value("seed"), len(inputs))
         self._prefixes = per_input("prefix", settings.value("prefix"), len(inputs))
         self._titles = per_input("title", settings.value("title"), len(inputs))
+        self._predictions = per_input("prediction", settings.value("prediction"), len(inputs))
 
     def row(self, index: int) -> Input:
         name, max_total, min_total = (
@@ -129,6 +130,7 @@ class PreparedCall:
         row = dataclasses.replace(
             row,
             prefix=self._prefix(index, counted),
+            prediction=self.encoder.prediction(index, self._predictions[index]),
             seed=self._seeds[index],
             max_new_tokens=self._default_limit(counted, len(row.tokens)),
             min_new_tokens=max(min_total - counted, 0) if min_total else None,

@@ -170,6 +170,19 @@ class PromptEncoder:
         _refuse_excess(name, len(ids), positions, "shorten it")
         return list(ids)
 
+    def prediction(self, index: int, item: Any) -> list[int]:
+        """An input's predicted output. What goes past the model's positions is of no use."""
+        if item is None:
+            return []
+        name, most = (
+            ("the ", OptionName("prediction"), " of ", InputName(index)),
+            self.decoder.max_positions,
+        )
+        item = kinds.PROMPT.check(name, item)
+        return list(self._encode(name, item, most, target=True) if isinstance(item, str) else item)[
+            :most
+        ]
+
     def token_limit(
         self, truncate: bool | int | None, new_tokens: int, chosen: bool = True, static: int = 0
     ) -> int | None:

@@ -49,15 +49,19 @@ class ScoringCall:
             raise InvalidValueError(OptionName("targets"), message)
         given = given_settings(options)
         for name, (value, _, keyword) in given.items():
-            if name != "truncate" and not (name in SCORING and encoder.spec.encoder):
+            if name not in SCORING or (
+                name == "decoder_start_token_id" and not encoder.spec.encoder
+            ):
                 raise InvalidTypeError(
                     OptionName(keyword),
                     f"={kinds.show(value)} does not apply here; "
-                    "scoring takes truncate, and an encoder-decoder's decoder_start_token_id",
+                    "scoring takes truncate, and an encoder-decoder's decoder_start_token_id, "
+                    "as well as cache_salt",
                     code="not_applicable",
                 )
         self._truncate = given.checked("truncate")
-        self._start = Settings(self._defaults | given).checked("decoder_start_token_id")
+        merged = Settings(self._defaults | given)
+        self._options = {name: merged.checked(name) for name in SCORING if name != "truncate"}
 
     def scores(self, engine: Engine) -> Generator[Scored, None, None]:
         pairs = _values(self._submit(engine, {"task": "score"}, self._row))
@@ -86,9 +90,7 @@ class ScoringCall:
     def _submit(
         self, engine: Engine, options: dict[str, Any], row: Callable[[int], Input]
     ) -> Windows:
-        return Windows(
-            engine, len(self.inputs), row, options | {"decoder_start_token_id": self._start}
-        )
+        return Windows(engine, len(self.inputs), row, options | self._options)
 
     def _row(self, index: int) -> Input:
         target = [] if self._targets is None else self._target(index, self._targets[index])

@@ -13,6 +13,7 @@ from paddlenlp.transformers import PretrainedModel
 from fast_generation.checkpoints import open_checkpoint
 from fast_generation.common import kinds
 from fast_generation.engine.binding import thread_count
+from fast_generation.engine.caching import Caching
 from fast_generation.errors import InvalidTypeError, InvalidValueError, blamed_on
 from fast_generation.models import pack
 from fast_generation.spec import PackedModel
@@ -48,17 +49,21 @@ def accelerate(
     threads: int | None = None,
     draft: str | None = "auto",
     frozen: bool = False,
+    cache_precision: str = "auto",
+    prefix_cache: int | str = "auto",
 ) -> PretrainedModel:
     """Makes `model.generate(..., use_fast=True)` run on the engine, and returns `model`.
 
     Such a call returns what native `generate` returns; any other call stays native. `precision`
-    defaults to the model's dtype, and `threads` to all CPUs; `draft` is as in `load`. Each call
+    defaults to the model's dtype, and `threads` to all CPUs. `draft`, `cache_precision` and
+    `prefix_cache` are as in `load`. Each call
     checksums the weights and packs them again if they changed. With `frozen=True` it does not:
     calls use the weights of this moment, until `accelerate` is called again.
     """
     thread_count(threads)
     _check(model, ("generate", *_REPLACED_BY_THE_ENGINE))
-    weights = LiveWeights(_pack, precision, threads, kinds.SWITCH.check("frozen", frozen), draft)
+    frozen, caching = kinds.SWITCH.check("frozen", frozen), Caching(cache_precision, prefix_cache)
+    weights = LiveWeights(_pack, precision, threads, frozen, draft, caching)
     weights.current(model)
     vars(model).pop(_PATCH_WEIGHTS, None)
     vars(model)[_WEIGHTS] = weights

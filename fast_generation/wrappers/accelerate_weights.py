@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import paddle
 
 from fast_generation.engine.binding import checksum
+from fast_generation.engine.caching import Caching
 from fast_generation.errors import InvalidValueError
 from fast_generation.spec import PackedModel
 from fast_generation.wrappers.base import choose_precision
@@ -27,10 +28,11 @@ class LiveWeights:
     threads: int | None = None
     frozen: bool = False
     draft: str | None = "auto"
+    caching: Caching = field(default_factory=Caching)
     _packed: tuple[FusedModel, object] | None = field(default=None, init=False, repr=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return LiveWeights, (self.pack, self.precision, self.threads, self.frozen, self.draft)
+        return LiveWeights, tuple(getattr(self, f.name) for f in fields(self) if f.init)
 
     def current(self, layer: Layer, use_fp16: bool = False) -> FusedModel:
         """Returns `layer` in packed form, repacking it if it has changed and is not frozen."""
@@ -42,7 +44,8 @@ class LiveWeights:
             return fused
         fingerprint = _fingerprint(layer)
         if fused is None or fingerprint != packed_from:
-            fused = FusedModel(self.pack(layer, precision), self.threads, self.draft, gpu_of(layer))
+            packed = self.caching.apply(self.pack(layer, precision))
+            fused = FusedModel(packed, self.threads, self.draft, gpu_of(layer))
             self._packed = fused, fingerprint
         return fused
 

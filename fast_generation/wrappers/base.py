@@ -13,6 +13,7 @@ import paddle
 from fast_generation.checkpoints import open_checkpoint
 from fast_generation.common import kinds
 from fast_generation.engine.binding import check_draft, thread_count
+from fast_generation.engine.caching import Caching
 from fast_generation.engine.devices import choose_device
 from fast_generation.engine.packing import check_precision
 from fast_generation.errors import InvalidTypeError, InvalidValueError, OptionName, blamed_on
@@ -58,8 +59,9 @@ def choose_precision(precision: str | None, use_fp16: bool, model: paddle.nn.Lay
 class Wrapper(paddle.nn.Layer):
     """A snapshot of `model` that generates through the op. The model itself is never changed.
 
-    `precision` defaults to the model's dtype, and `threads` to all CPUs. `draft` is as in `load`.
-    `take_weights` frees the model's own weights as they are packed.
+    `precision` defaults to the model's dtype, and `threads` to all CPUs. `draft`, `cache_precision`
+    and `prefix_cache` are as in `load`. `take_weights` frees the model's own weights as they are
+    packed.
     """
 
     _model_class: ClassVar[type]
@@ -88,6 +90,8 @@ class Wrapper(paddle.nn.Layer):
         precision: str | None = None,
         threads: int | None = None,
         draft: str | None = "auto",
+        cache_precision: str = "auto",
+        prefix_cache: int | str = "auto",
         take_weights: bool = False,
         trans_out: bool = False,
     ) -> None:
@@ -104,6 +108,7 @@ class Wrapper(paddle.nn.Layer):
             )
         ignore_library("decoding_lib", decoding_lib)
         thread_count(threads)  # before `take_weights` frees anything
+        self._caching = Caching(cache_precision, prefix_cache)
         # Not a sublayer, or `eval`, `to` and `set_state_dict` would reach the caller's model.
         object.__setattr__(self, "_model", model)
         self.config = self._model.config
@@ -139,7 +144,7 @@ class Wrapper(paddle.nn.Layer):
         checkpoint = open_checkpoint(model)
         packed = pack(checkpoint, self._precision, take_weights)
         self._settings = checkpoint.generation_config
-        return packed
+        return self._caching.apply(packed)
 
     @untraced
     def _generate(self, variables: Mapping[str, Any]) -> Any:

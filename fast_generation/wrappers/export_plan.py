@@ -10,6 +10,7 @@ from typing import Any
 import paddle
 
 from fast_generation.common import kinds
+from fast_generation.engine.caching import Caching
 from fast_generation.errors import InvalidValueError, OptionName
 from fast_generation.exports.reading import Contents
 from fast_generation.options import tokens
@@ -120,13 +121,17 @@ def plan_wrapper(
     return Contents(fused.packed(), facts, encoder, defaults), graph
 
 
-def refuse_rebuilding(wrapper: Any, precision: object, threads: object, draft: object) -> None:
+def refuse_rebuilding(
+    wrapper: Any, precision: object, threads: object, draft: object, caching: Caching
+) -> None:
     """Refuses the arguments that a layer fixed when it was built."""
     fused = _holder_of(wrapper)._fused
     for name, value, asks_for_nothing in (
         ("precision", precision, (None, fused.precision)),
         ("threads", threads, (None,)),
         ("draft", draft, ("auto", fused.draft)),
+        ("cache_precision", caching.cache_precision, ("auto", fused.packed().cache_precision)),
+        ("prefix_cache", caching.prefix_cache, ("auto", fused.packed().prefix_cache)),
     ):
         if value not in asks_for_nothing:
             raise InvalidValueError(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import dataclasses
 import fcntl
 import functools
 import hashlib
@@ -207,12 +208,12 @@ class FusedModel(paddle.nn.Layer):
                 self.register_buffer(name, buffer, persistable=False)
             weight._share_underline_tensor_to(self._buffers[name])
         self.spec, self.precision, self._snapshot = packed.spec, packed.precision, snapshot
-        self._tensors = packed.tensors
+        self._packed = dataclasses.replace(packed, buffers=[])
         self.vocab_size = packed.spec.decoder.vocab_size if packed.spec.decoder else 0
 
     def packed(self) -> PackedModel:
         """The model as it is now. Its buffers are Paddle's tensors, which NumPy can read."""
-        return PackedModel(self.spec, self.precision, self._snapshot.weights, self._tensors)
+        return dataclasses.replace(self._packed, buffers=self._snapshot.weights)
 
     @paddle.jit.not_to_static  # type: ignore[untyped-decorator]
     def forward(

@@ -14,6 +14,7 @@ from paddlenlp.transformers import TransformerModel
 
 from fast_generation.checkpoints import open_checkpoint, read_pdparams
 from fast_generation.checkpoints.weights import guarded
+from fast_generation.engine.caching import Caching
 from fast_generation.errors import InvalidTypeError, InvalidValueError, OptionName, blamed_on
 from fast_generation.models import pack
 from fast_generation.options.layers import Layer, Settings
@@ -97,6 +98,8 @@ class FasterTransformer(RepackOnLoad, TransformerModel):
         precision: str | None = None,
         threads: int | None = None,
         draft: str | None = "auto",
+        cache_precision: str = "auto",
+        prefix_cache: int | str = "auto",
     ) -> None:
         if decoding_strategy not in STRATEGIES:
             message = f" is {decoding_strategy!r}; it must be one of {list(STRATEGIES)}"
@@ -111,12 +114,14 @@ class FasterTransformer(RepackOnLoad, TransformerModel):
                 OptionName("use_fp16_encoder"), message, code="conflicting_options"
             )
         ignore_library("decoding_lib", decoding_lib)
+        caching = Caching(cache_precision, prefix_cache)
         architecture = (
             *(src_vocab_size, trg_vocab_size, max_length, num_encoder_layers, num_decoder_layers),
             *(n_head, d_model, d_inner_hid, dropout, weight_sharing, attn_dropout, act_dropout),
             *(bos_id, eos_id, pad_id),
         )
         super().__init__(*architecture)
+        self._caching = caching
         self.decoding_strategy, self.beam_size = decoding_strategy, beam_size
         self.topk, self.topp = topk, topp
         self.max_out_len, self.rel_len = max_out_len, rel_len
@@ -185,7 +190,8 @@ class FasterTransformer(RepackOnLoad, TransformerModel):
     def _pack(self) -> PackedModel:
         checkpoint = open_checkpoint(self._owner())
         config = checkpoint.config | {"weight_sharing": self.weight_sharing}
-        return pack(dataclasses.replace(checkpoint, config=config), self._precision)
+        packed = pack(dataclasses.replace(checkpoint, config=config), self._precision)
+        return self._caching.apply(packed)
 
     @untraced
     def _generate(

@@ -22,6 +22,8 @@ _FUSED_ONLY = {
     "precision": None,
     "threads": None,
     "draft": "auto",
+    "cache_precision": "auto",
+    "prefix_cache": "auto",
 }
 _SETTINGS = {
     "output_time_major": True,

@@ -42,6 +42,7 @@ fg_output OutputBuffer::read(const Request& request, size_t skip) {
           int32_t(results.hypotheses.size()),
           int32_t(results.alive.size()),
           int64_t(request.values.size()),
+          request.cached_tokens,
           hypotheses_.data(),
           ids_.data(),
           log_probs_.data(),

@@ -91,9 +91,20 @@ constexpr int kMaxHeadSize = 512;
 
 struct CacheShape {
   int layers = 0, heads = 0, head_size = 0;
-  int64_t padded_head() const { return round_up(head_size, kPanel); }
-  int64_t head_floats() const { return 2 * kPageTokens * padded_head(); }
-  int64_t page_floats() const { return int64_t(layers) * heads * head_floats(); }
+  Precision precision = Precision::kFloat32;  // any but int4
+
+  constexpr int64_t padded_head() const { return round_up(head_size, kPanel); }
+  // In a page, each head has its keys, then as many bytes of values, and then in float16 and int8
+  // a float32 scale for each key and each value.
+  constexpr int64_t key_bytes() const {
+    return kPageTokens * padded_head() * block_bytes(precision) / (kBlock * kPanel);
+  }
+  constexpr int64_t head_bytes() const {
+    const bool scaled = precision == Precision::kFloat16 || precision == Precision::kInt8;
+    return 2 * (key_bytes() + scaled * kPageTokens * int64_t(sizeof(float)));
+  }
+  int64_t head_floats() const { return head_bytes() / sizeof(float); }
+  int64_t page_bytes() const { return int64_t(layers) * heads * head_bytes(); }
 };
 
 // Positions [begin, end) of a sequence, which lie in one page.
@@ -154,6 +165,9 @@ class Backend {
   virtual void start_pass() {}
   virtual void upload(const void* host, Device<std::byte> to, size_t bytes) = 0;
   virtual void download(const Rows& from, float* host) = 0;
+
+  // Whether the cache may have another precision than float32.
+  virtual bool narrows_cache() const { return false; }
 
   // Whether convert() works. A device without it has neither drafts nor a screened head.
   virtual bool converts() const { return false; }

@@ -35,6 +35,7 @@ constexpr int64_t round_up(int64_t value, int64_t unit) { return divide_up(value
 
 enum class Precision { kFloat32, kBfloat16, kFloat16, kInt8, kInt4 };
 constexpr int kPrecisions = 5;
+constexpr int kCachePrecisions = 4;  // the first ones can also be the cache's
 
 inline std::vector<const char*> precision_names() {
   return {"float32", "bfloat16", "float16", "int8", "int4"};

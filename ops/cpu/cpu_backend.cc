@@ -7,6 +7,7 @@
 #include <cstring>
 #include <vector>
 
+#include "cpu/attender.h"
 #include "cpu/memory.h"
 #include "cpu/multiplier.h"
 #include "cpu/screening.h"
@@ -17,8 +18,6 @@
 namespace fg::cpu {
 namespace {
 
-// Queries per attention task: several tiles, so that a thread reuses the keys it has fetched.
-constexpr int kTaskQueries = 8 * kMaxAttentionTile;
 // Rows per task of the cheap operations. Fewer would not repay handing them to another thread.
 constexpr int kTaskRows = 16;
 
@@ -29,6 +28,7 @@ class CpuBackend final : public Backend {
   CpuBackend(const Kernels& kernels, int threads)
       : kernels_(kernels),
         multiplier_(kernels, threads),
+        attender_(kernels, threads),
         scratch_(threads),
         choosers_(threads, {Selector(kernels), Screening(kernels)}) {}
 
@@ -52,6 +52,8 @@ class CpuBackend final : public Backend {
       std::copy_n(row(from, i), from.width, host + i * from.width);
     }
   }
+
+  bool narrows_cache() const override { return true; }
 
   bool converts() const override { return true; }
   std::optional<RoundingBounds> convert(const Matrix& from, Device<float> gain,
@@ -116,47 +118,10 @@ class CpuBackend final : public Backend {
 
   void store(const Rows& keys_values, const CacheShape& cache, int layer,
              Device<Slot> slots) override {
-    const int size = cache.head_size;
-    const int64_t padded = cache.padded_head();
-    parallel_for(threads(), cache.heads, [&](int64_t head, int) {
-      const int64_t offset = (int64_t(layer) * cache.heads + head) * cache.head_floats();
-      for (int i = 0; i < keys_values.count; ++i) {
-        const Slot& slot = slots.address[i];
-        const int lane = slot.position % kPageTokens;
-        float* keys = slot.page.address + offset;
-        float* value = keys + (kPageTokens + lane) * padded;
-        const float* from = row(keys_values, i) + head * size;
-        for (int c = 0; c < size; ++c) keys[c * kPageTokens + lane] = from[c];
-        std::fill(std::copy_n(from + cache.heads * size, size, value), value + padded, 0.f);
-      }
-    });
+    attender_.store(keys_values, cache, layer, slots.address);
   }
 
-  void attend(const Attention& attention) override {
-    const AttentionTables& tables = attention.tables;
-    const int sharing = attention.queries.width / attention.cache.head_size / attention.cache.heads;
-    attention_tasks_.clear();
-    // Tasks are ordered by head, as in store(), so that a thread reads the lines that it has just
-    // written.
-    for (int head = 0; head < attention.cache.heads; ++head) {
-      for (int group = 0; group < tables.group_count; ++group) {
-        const int queries = tables.groups.address[group].rows * sharing;
-        for (int first = 0; first < queries; first += kTaskQueries) {
-          attention_tasks_.push_back({group, head, first, std::min(kTaskQueries, queries - first)});
-        }
-      }
-    }
-    int keys = 0;
-    for (int i = 0; i < attention.queries.count; ++i) {
-      keys = std::max(keys, tables.rows.address[i].keys);
-    }
-    // An odd number of cache lines per row keeps the rows out of each other's cache sets.
-    const int64_t stride = (divide_up(keys, kPanel) | 1) * kPanel;
-    scratch_.reserve(kMaxAttentionTile * stride);
-    parallel_for(threads(), attention_tasks_.size(), [&](int64_t task, int thread) {
-      kernels_.attend(attention, attention_tasks_[task], scratch_[thread], stride);
-    });
-  }
+  void attend(const Attention& attention) override { attender_.attend(attention); }
 
   void select(const Product& head, const Screen* screen, Query* queries) override {
     const Rows& logits = head.out;
@@ -197,9 +162,9 @@ class CpuBackend final : public Backend {
 
   const Kernels& kernels_;
   Multiplier multiplier_;
+  Attender attender_;
   Scratch scratch_;
   std::vector<Chooser> choosers_;
-  std::vector<AttentionTask> attention_tasks_;
 };
 
 }  // namespace

@@ -13,6 +13,19 @@ namespace fg::cpu {
 
 extern const Kernels kernels_generic, kernels_avx2, kernels_avx512, kernels_neon;
 
+#if defined(__x86_64__) || defined(FG_SIMDE)
+extern const ByteKernels kernels_avx512bw;
+
+static Kernels without_vnni(Kernels table, const char* name) {
+  table.name = name;
+  table.products[int(Precision::kInt8)] = kernels_avx512bw.int8;
+  table.products[int(Precision::kInt4)] = kernels_avx512bw.int4;
+  table.attention[int(Precision::kInt8)] = kernels_avx512bw.attention;
+  table.byte_multiply_adds = kernels_avx512bw.multiply_adds;
+  return table;
+}
+#endif
+
 #if defined(__x86_64__) && !defined(FG_SIMDE)
 // The AVX-512 table, less the kernels whose extensions this processor lacks.
 static Kernels usable_avx512() {
@@ -22,20 +35,15 @@ static Kernels usable_avx512() {
     table.products[int(Precision::kBfloat16)] = table.bfloat16_widening;
   }
 #endif
-  if (!__builtin_cpu_supports("avx512vnni")) {
-    for (const Precision precision : {Precision::kInt8, Precision::kInt4}) {
-      table.products[int(precision)] = kernels_avx2.products[int(precision)];
-    }
-    table.byte_multiply_adds = kernels_avx2.byte_multiply_adds;
-  }
-  return table;
+  return __builtin_cpu_supports("avx512vnni") ? table : without_vnni(table, table.name);
 }
 #endif
 
 std::vector<const Kernels*> supported_kernels() {
   std::vector<const Kernels*> tables;
 #if defined(FG_SIMDE)
-  tables = {&kernels_avx512, &kernels_avx2};
+  static const Kernels older = without_vnni(kernels_avx512, "avx512bw");
+  tables = {&kernels_avx512, &older, &kernels_avx2};
 #elif defined(__x86_64__)
   // Every processor with AVX2 and FMA also has F16C.
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {

@@ -35,13 +35,42 @@ struct ProductKernels {
   void (*multiply_panel)(const Product& product, const RowBlock& row, int panel, float* sums);
 };
 
+// Attention takes a sequence's keys in segments of this many. Changing it changes last bits.
+constexpr int kSegmentKeys = 256;
+constexpr int kMaxAttentionTile = 6, kMaxTaskQueries = 192;
+
 // Queries of one group that read one key head. Query q is row q / n and head q % n of the n query
 // heads that share it.
 struct AttentionTask {
   int group, key_head, first_query, queries;
+  // If this is set, the task covers only some segments, and leaves their sums in this array of
+  // [segments, queries, sum_floats()] for merge_segments.
+  float* segment_sums = nullptr;
+  int first_segment = 0, end_segment = INT32_MAX;
 };
 
-constexpr int kMaxAttentionTile = 6;
+// The size of one query's softmax over some keys.
+constexpr int64_t sum_floats(const CacheShape& cache) { return kPanel + cache.padded_head(); }
+
+// Room for a task's sums, for those of one more tile, and for its queries as bytes.
+constexpr int64_t attention_scratch_floats(const CacheShape& cache, int queries) {
+  return (queries + kMaxAttentionTile) * sum_floats(cache) + queries * cache.padded_head() / 4;
+}
+
+struct AttentionKernels {
+  // Stores one key head of each row, which holds every head's key and then every head's value.
+  void (*store_head)(const Rows& keys_values, const CacheShape& cache, int layer, int key_head,
+                     const Slot* slots);
+  void (*attend)(const Attention& attention, const AttentionTask& task, float* scratch);
+  void (*merge_segments)(const Attention& attention, const AttentionTask& task);
+};
+
+// The kernels that multiply bytes, which AVX-512 has both with and without VNNI.
+struct ByteKernels {
+  ProductKernels int8, int4;
+  AttentionKernels attention;
+  float (*multiply_adds)(int count, const std::byte* four_lines);
+};
 
 struct Kernels {
   // A head's rows are never rounded to bfloat16: their few huge inputs would swamp the logits.
@@ -57,9 +86,7 @@ struct Kernels {
 
   void (*normalise)(const Norm& norm, const float* in, int width, float* out);
 
-  // scores: [kMaxAttentionTile, stride], with stride >= the most keys, rounded up to kPanel.
-  void (*attend)(const Attention& attention, const AttentionTask& task, float* scores,
-                 int64_t stride);
+  AttentionKernels attention[kCachePrecisions];
 
   // In the kernels below, `size` is a multiple of kPanel.
   float (*maximum)(const float* values, int size);

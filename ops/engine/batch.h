@@ -43,10 +43,6 @@ struct AttentionPlan {
   int readers = 0, most_readers = 0;  // rows that read the last spans added, and the most for any
 };
 
-struct TokenInput {
-  int32_t token, position, type, role;
-};
-
 struct Batch {
   int size() const { return int(tokens.size()); }
 
@@ -56,6 +52,11 @@ struct Batch {
     types.push_back(input.type);
     roles.push_back(input.role);
     slots.push_back(slot);
+  }
+
+  // Adds the next token of a sequence.
+  void add(const TokenInput& input, PageTable& table, PagePool& pages) {
+    add(input, table.append(pages, input));
   }
 
   // Adds a query about a token's logits.

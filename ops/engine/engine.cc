@@ -16,6 +16,12 @@ CacheShape cache_shape(const std::optional<Stack>& stack, bool all_layers) {
   return stack ? stack->cache_shape(all_layers ? int(stack->layers.size()) : 1) : CacheShape();
 }
 
+// Unless the caller sets a size, it is an eighth of the memory that is free, and at most 2 GiB.
+int64_t prefix_cache_capacity(const Model& model, const Backend& backend) {
+  if (model.prefix_cache_bytes >= 0) return model.prefix_cache_bytes;
+  return std::min(backend.free_bytes() / 8, int64_t(2) << 30);
+}
+
 }  // namespace
 
 Engine::Engine(const Json& spec, const std::vector<fg_weight>& weights,
@@ -24,6 +30,7 @@ Engine::Engine(const Json& spec, const std::vector<fg_weight>& weights,
       model_(Model::load(spec, weights, *backend_)),
       cache_{{*backend_, cache_shape(model_.decoder, true)},
              {*backend_, cache_shape(model_.encoder, false)}},
+      prefixes_(cache_.decoder, prefix_cache_capacity(model_, *backend_)),
       runner_(model_, *backend_, cache_, prefixes_),
       scheduler_(*backend_, cache_, prefixes_, [this] { runner_.release_activations(); }) {}
 
@@ -66,10 +73,11 @@ void Engine::run_model() {
   try {
     if (spoiled != running.end()) runner_.start(running);
     spoiled = running.begin();
-    if (scheduler_.budget().exhausted()) throw std::bad_alloc();
+    scheduler_.make_room();
     runner_.decode(running, Scheduler::kPromptBudget);
   } catch (const std::exception& error) {
     if (status_of(error) == FG_NO_MEMORY) return scheduler_.preempt(spoiled);
+    prefixes_.clear();
     for (; spoiled != running.end(); ++spoiled) spoiled->error = std::current_exception();
   }
 }

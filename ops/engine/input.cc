@@ -103,6 +103,7 @@ struct Reader {
 
   void read_output_limits(Input& input) const {
     input.prefix = ids(raw.prefix, "prefix"_option, model.vocabulary(), "vocabulary");
+    input.prediction = ids(raw.prediction, "prediction"_option, model.vocabulary(), "vocabulary");
     // The last new token is never fed back, so it needs no position.
     const int used = input.at(int(input.prompt.size()), 0).position;
     const int room = model.decoder->max_positions - used + 1;
@@ -191,6 +192,22 @@ TokenInput Input::at(int index, int32_t token) const {
   const int known = std::min(index, int(prompt.size()) - 1);
   return {token, positions.empty() ? index : positions[known] + (index - known),
           types.empty() ? 0 : types[known], roles.empty() ? -1 : roles[known]};
+}
+
+std::vector<TokenInput> Input::describe(const Tokens& tokens, int count) const {
+  std::vector<TokenInput> inputs;
+  for (int i = 0; i < count; ++i) inputs.push_back(at(i, tokens[i]));
+  return inputs;
+}
+
+std::vector<int32_t> Input::cache_context(const Options& options) const {
+  std::vector<int32_t> context{int32_t(options.cache_salt.size())};
+  context.insert(context.end(), options.cache_salt.begin(), options.cache_salt.end());
+  context.insert(context.end(), source.begin(), source.end());
+  for (const auto& [token, position, type, role] : describe(prompt, bidirectional)) {
+    context.insert(context.end(), {token, position, type, role});
+  }
+  return context;
 }
 
 }  // namespace fg

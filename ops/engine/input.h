@@ -22,6 +22,13 @@ struct Input {
   // position, type and role of its last token.
   TokenInput at(int index, int32_t token) const;
 
+  // The first `count` of these tokens, as the decoder is given them.
+  std::vector<TokenInput> describe(const Tokens& tokens, int count) const;
+
+  // What the cached keys and values depend on, besides the tokens up to their own: the salt, and
+  // the tokens that see each other.
+  std::vector<int32_t> cache_context(const Options& options) const;
+
   Tokens source;              // the encoder's tokens, or
   std::vector<float> states;  // [source_length, hidden]: its output (a lone encoder's input)
   int source_length = 0;
@@ -29,7 +36,7 @@ struct Input {
   Tokens prompt;  // the decoder's: a static prompt and the input's tokens, or the start token
   Tokens positions, types, roles;  // empty, or one per prompt token
   int bidirectional = 0;
-  Tokens prefix;
+  Tokens prefix, prediction;
   uint64_t seed = 0;
   int max_new_tokens = 0, min_new_tokens = 0;
 };

@@ -5,24 +5,30 @@
 namespace fg {
 
 Page PagePool::take() {
-  auto page = std::make_unique<Buffer>(backend_.allocate(page_bytes()));
+  auto page = std::make_unique<PageContents>(PageContents{backend_.allocate(page_bytes())});
   ++pages_in_use_;
-  return Page(page.release(), [this](const Buffer* buffer) {
+  return Page(page.release(), [this](const PageContents* contents) {
     --pages_in_use_;
-    delete buffer;
+    delete contents;
   });
 }
 
-Slot PageTable::append(PagePool& pool) {
+Slot PageTable::append(PagePool& pool, const TokenInput& input) {
   const int position = length();
   if (!open_page_ || position % kPageTokens == 0) open_page_ = pool.take();
-  const Device<float> page = open_page_->as<float>();
+  open_page_->inputs[position % kPageTokens] = input;
+  const Device<float> page = open_page_->buffer.as<float>();
   if (pages_.empty() || pages_.back() != open_page_) {
     pages_.push_back(open_page_);
     spans_.push_back({page, position, position});
   }
   ++spans_.back().end;
   return {page, position};
+}
+
+void PageTable::share(const SharedSpan& span) {
+  pages_.push_back(span.page);
+  spans_.push_back({span.page->buffer.as<float>(), span.begin, span.end});
 }
 
 void PageTable::truncate(int length) {

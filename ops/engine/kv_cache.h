@@ -10,14 +10,31 @@
 
 namespace fg {
 
-using Page = std::shared_ptr<const Buffer>;
+// What the model is given at one position.
+struct TokenInput {
+  int32_t token, position, type, role;
+};
+
+struct PageContents {
+  Buffer buffer;
+  TokenInput inputs[kPageTokens] = {};  // what each lane was computed from
+  int cached_spans = 0;                 // how many of the prefix cache's spans lie in it
+};
+
+using Page = std::shared_ptr<PageContents>;
+
+// A PageSpan that keeps its page alive.
+struct SharedSpan {
+  Page page;
+  int begin, end;
+};
 
 class PagePool {
  public:
   PagePool(Backend& backend, CacheShape shape) : backend_(backend), shape_(shape) {}
 
   Page take();
-  int64_t page_bytes() const { return shape_.page_floats() * sizeof(float); }
+  int64_t page_bytes() const { return shape_.page_bytes(); }
   int64_t bytes_in_use() const { return pages_in_use_ * page_bytes(); }
 
  private:
@@ -37,7 +54,11 @@ class PageTable {
   int length() const { return spans_.empty() ? 0 : spans_.back().end; }
   const std::vector<PageSpan>& spans() const { return spans_; }
 
-  Slot append(PagePool& pool);
+  SharedSpan shared_span(size_t i) const { return {pages_[i], spans_[i].begin, spans_[i].end}; }
+
+  Slot append(PagePool& pool, const TokenInput& input = {});
+  // Appends positions that another table has written. This one must not have written any yet.
+  void share(const SharedSpan& span);
 
   // Forgets the positions from `length` on, which this table itself appended.
   void truncate(int length);

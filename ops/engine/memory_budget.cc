@@ -21,20 +21,19 @@ std::string megabytes(double bytes) { return text(std::llround(bytes / 1e6), " M
 
 }  // namespace
 
-MemoryNeed MemoryBudget::need(const Request& request) const {
+MemoryNeed MemoryBudget::need(const Request& request, int shared) const {
   const Input& input = request.input;
   const Options& options = request.job->options;
   const auto pages = [](int64_t tokens) { return divide_up(tokens, kPageTokens); };
   const auto bytes = [&](int64_t prompt, int new_tokens) {
-    const int64_t shared = pages(input.source_length) + pages(prompt + input.prefix.size());
-    return (shared + options.rows() * pages(new_tokens)) * pages_.page_bytes() +
+    const int64_t once = pages(input.source_length) + pages(prompt + input.prefix.size());
+    return (once + options.rows() * pages(new_tokens)) * pages_.page_bytes() +
            pages(input.source_length) * encoder_pages_.page_bytes();
   };
   const int most = input.max_new_tokens;
   const int least = options.end_tokens.empty() ? most : input.min_new_tokens;
-  return {
-      bytes(input.prompt.size() - options.static_prompt.size(), std::min(most, kLikelyNewTokens)),
-      bytes(input.prompt.size(), std::min(most, std::max(least, kReservedNewTokens)))};
+  return {bytes(input.prompt.size() - shared, std::min(most, kLikelyNewTokens)),
+          bytes(input.prompt.size(), std::min(most, std::max(least, kReservedNewTokens)))};
 }
 
 bool MemoryBudget::fits(int64_t bytes, double share, bool measure_now) {

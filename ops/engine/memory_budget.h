@@ -25,7 +25,8 @@ class MemoryBudget {
   MemoryBudget(const Backend& backend, const PagePool& pages, const PagePool& encoder_pages)
       : backend_(backend), pages_(pages), encoder_pages_(encoder_pages) {}
 
-  MemoryNeed need(const Request& request) const;
+  // `shared` tokens of its prompt are in the prefix cache already.
+  MemoryNeed need(const Request& request, int shared = 0) const;
 
   // Refuses a request that would not fit even alone. Any thread may call it.
   void check(const Request& request, const InputName& name);

@@ -197,6 +197,32 @@ Head load_head(Fields& fields, const Model& model, Tensors& tensors) {
   return head;
 }
 
+// The narrowest cache whose rounding is small beside that of the weights.
+Precision automatic_cache_precision(const Model& model) {
+  if (model.precision == Precision::kFloat32) return Precision::kFloat32;
+  // In rotary models with a bias on their keys (Qwen2), the bias can be far larger than what tells
+  // keys apart, and would take most of the 8 bits.
+  const std::optional<Stack>& stack = model.decoder;
+  const bool large_keys = stack && stack->rotary_size && stack->layers[0].qkv.bias;
+  return is_integer(model.precision) && !large_keys ? Precision::kInt8 : Precision::kFloat16;
+}
+
+// A spec that names none, as all of the first release's, has a float32 cache.
+Precision read_cache_precision(Fields& fields, const Model& model, const Backend& backend) {
+  std::vector<const char*> names = precision_names();
+  names.resize(kCachePrecisions);
+  names.push_back("auto");
+  const int choice = fields.choice("cache_precision", names, int(Precision::kFloat32));
+  if (choice == kCachePrecisions) {
+    return backend.narrows_cache() ? automatic_cache_precision(model) : Precision::kFloat32;
+  }
+  if (Precision(choice) != Precision::kFloat32 && !backend.narrows_cache()) {
+    refuse("cache_precision"_option, " is '", names[choice],
+           "', but only the CPU has a narrow cache; use 'auto' or 'float32'");
+  }
+  return Precision(choice);
+}
+
 }  // namespace
 
 Model Model::load(const Json& spec, const std::vector<fg_weight>& weights, Backend& backend) {
@@ -214,6 +240,7 @@ Model Model::load(const Json& spec, const std::vector<fg_weight>& weights, Backe
     model.weights.push_back(backend.adopt(weight.data, weight.bytes));
   }
   model.precision = Precision(fields.choice("precision", precision_names()));
+  model.prefix_cache_bytes = int64_t(fields.real("prefix_cache", 0, 0x1p62, -1));
   Tensors tensors(fields.require("tensors"), model.weights, model.precision);
   model.kind = Kind(fields.choice("kind", {"decoder", "encoder_decoder", "prefix_lm", "encoder"}));
   model.hidden_size = fields.integer("hidden_size", 1, kMaxWidth);
@@ -227,6 +254,10 @@ Model Model::load(const Json& spec, const std::vector<fg_weight>& weights, Backe
   model.encoder =
       load("encoder", model.kind == Kind::kEncoderDecoder || model.kind == Kind::kEncoder);
   model.decoder = load("decoder", model.kind != Kind::kEncoder);
+  model.cache_precision = read_cache_precision(fields, model, backend);
+  for (std::optional<Stack>* stack : {&model.encoder, &model.decoder}) {
+    if (*stack) (*stack)->cache_precision = model.cache_precision;
+  }
   model.head = load_head(fields, model, tensors);
   fields.refuse_unread();
   tensors.refuse_unread();

@@ -32,7 +32,9 @@ struct Layer {
 struct Stack {
   int attention_width() const { return heads * head_size; }
   int key_width() const { return kv_heads * head_size; }
-  CacheShape cache_shape(int layer_count) const { return {layer_count, kv_heads, head_size}; }
+  CacheShape cache_shape(int layer_count) const {
+    return {layer_count, kv_heads, head_size, cache_precision};
+  }
 
   int heads, kv_heads, head_size, ffn_size, vocabulary, max_positions;
   Activation activation;
@@ -40,6 +42,7 @@ struct Stack {
   NormPlacement norm_placement;
   float attention_scale, embedding_scale;
   int relative_distance, rotary_size;
+  Precision cache_precision;
 
   Matrix embedding;
   Linear project_in;
@@ -68,6 +71,8 @@ struct Model {
   Kind kind;
   Precision precision;
   bool narrows;  // whether its device can convert weights for drafts and screens
+  Precision cache_precision;
+  int64_t prefix_cache_bytes;  // -1: the engine chooses
   int hidden_size, embedding_size;
   std::optional<Stack> encoder, decoder;
   Head head;

@@ -1,5 +1,6 @@
 #include "engine/model_runner.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "common/error.h"
@@ -22,15 +23,33 @@ void ModelRunner::start(RunningList& running) {
     if (std::exchange(one.started, true)) continue;
     const Options& options = one.options();
     if (options.task != Task::kEncode) {
-      one.sequences = std::make_unique<SequenceGroup>(model_, options, one.request->input);
-      if (const PageTable* cached = prefixes_.find(options.static_prompt)) {
-        one.sequences->start_from(*cached);
-      }
+      one.sequences =
+          std::make_unique<SequenceGroup>(model_, options, one.request->input, prefixes_);
       if (one.sequences->done()) continue;
     }
     if (model_.encoder) to_encode.push_back(&one);
   }
-  tokens_computed_ += run_encoder(model_, transformer_, cache_, to_encode);
+  // A source that occurs twice is encoded once, and then found in the prefix cache.
+  encode(encode(to_encode, prefixes_.enabled()), false);
+}
+
+std::vector<RunningRequest*> ModelRunner::encode(const std::vector<RunningRequest*>& requests,
+                                                 bool defer_repeats) {
+  std::vector<RunningRequest*> fresh, repeats;
+  for (RunningRequest* one : requests) {
+    if (one->sequences && one->sequences->find_source()) continue;
+    const auto same_source = [&](const RunningRequest* other) {
+      return other->request->input.source == one->request->input.source;
+    };
+    const bool repeated = defer_repeats && !one->request->input.source.empty() &&
+                          std::any_of(fresh.begin(), fresh.end(), same_source);
+    (repeated ? repeats : fresh).push_back(one);
+  }
+  tokens_computed_ += run_encoder(model_, transformer_, cache_, fresh);
+  for (const RunningRequest* one : fresh) {
+    if (one->sequences) one->sequences->cache_source();
+  }
+  return repeats;
 }
 
 void ModelRunner::decode(RunningList& running, int prompt_budget) {
@@ -51,7 +70,6 @@ void ModelRunner::decode(RunningList& running, int prompt_budget) {
   tokens_computed_ += batch.size();
   for (RunningRequest* one : decoding) {
     try {
-      prefixes_.add(one->options().static_prompt, one->sequences->page_table());
       one->advanced = one->sequences->finish_step(batch);
     } catch (const Error&) {
       one->error = std::current_exception();

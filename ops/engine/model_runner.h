@@ -29,6 +29,11 @@ class ModelRunner {
   int64_t tokens_computed() const { return tokens_computed_; }
 
  private:
+  // Gives the requests their encoded sources. With `defer_repeats`, it leaves out and returns those
+  // whose source an earlier one has too.
+  std::vector<RunningRequest*> encode(const std::vector<RunningRequest*>& requests,
+                                      bool defer_repeats);
+
   const Model& model_;
   KvCache& cache_;
   PrefixCache& prefixes_;

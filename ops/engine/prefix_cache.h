@@ -1,32 +1,73 @@
-// Keeps the keys and values of recent static prompts, so that later requests share their pages.
+// Keeps the keys and values of earlier sequences, so that a later one with the same start shares
+// their pages and computes only the rest. Only the thread that runs a step may use it.
+//
+// It is a tree. Each child of the root is a context, and below a context each node holds the
+// positions of one page. A node is found by its tokens themselves, never by a hash.
 #pragma once
 
-#include <deque>
+#include <atomic>
+#include <list>
+#include <map>
+#include <vector>
 
 #include "engine/kv_cache.h"
-#include "search/options.h"
 
 namespace fg {
 
 class PrefixCache {
  public:
-  // The pages of exactly these tokens, or null.
-  const PageTable* find(const Tokens& tokens) const;
+  // All that keys and values depend on, besides the tokens up to their own. Sequences in different
+  // contexts share nothing.
+  using Context = std::vector<int32_t>;
 
-  // `pages` belongs to a sequence that starts with `tokens`. Nothing is added if the tokens are
-  // cached already, or if the sequence has not computed all of them yet.
-  void add(const Tokens& tokens, const PageTable& pages);
+  PrefixCache(const PagePool& pool, int64_t capacity) : pool_(pool), capacity_(capacity) {}
 
-  bool empty() const { return entries_.empty(); }
-  void clear() { entries_.clear(); }
+  // The pages of the longest start of `tokens` that is cached.
+  PageTable find(const Context& context, const std::vector<TokenInput>& tokens);
+
+  // Keeps all of the table's positions, and evicts what no longer fits. Nobody may write to them
+  // again. If the host's memory runs out, it keeps only some.
+  void add(const Context& context, const PageTable& table) noexcept;
+
+  // Drops the least recently used node. Returns false if there is none.
+  bool evict();
+  void clear() {
+    while (evict()) {
+    }
+  }
+
+  bool enabled() const { return capacity_ > 0; }
+  bool empty() const { return recency_.empty(); }
+
+  // Any thread may read these.
+  int64_t capacity() const { return capacity_; }
+  int64_t page_bytes() const { return pages_ * pool_.page_bytes(); }
 
  private:
-  struct Entry {
-    Tokens tokens;
-    PageTable pages;
+  using Key = std::vector<int32_t>;
+  struct Node;
+  using Children = std::map<Key, Node*>;
+  struct Node {
+    Node* parent = nullptr;
+    Children::iterator entry = {};  // in the parent's children
+    std::list<Node>::iterator place = {};
+    Children children = {};
+    std::vector<SharedSpan> spans = {};  // none for a context
   };
 
-  std::deque<Entry> entries_;  // oldest first
+  // The child whose key starts with the most of `key`, and how many values they have in common.
+  static std::pair<Node*, size_t> closest_child(const Node& parent, const Key& key);
+  Node& insert(Node& parent, Key key, std::vector<SharedSpan> spans);
+  void remove(Node& leaf);
+  // Marks a node and then its ancestors as used, so that the least recently used is always a leaf.
+  void touch(Node* node);
+
+  const PagePool& pool_;
+  const int64_t capacity_;
+  Node root_;
+  std::list<Node> recency_;  // all nodes, most recently used first
+  std::atomic<int64_t> pages_ = 0;
+  int64_t node_bytes_ = 0;
 };
 
 }  // namespace fg

@@ -47,12 +47,14 @@ struct Request {
   int32_t index = 0;  // among the job's inputs
   Input input;
 
-  bool done = false;  // written under both locks, so either is enough to read it
+  bool done = false;           // written under both locks, so either is enough to read it
+  bool retried_alone = false;  // it has run out of memory once with no other request running
 
   // Guarded by the job's results lock.
   std::exception_ptr error;
   Results results;
   std::vector<float> values;
+  int cached_tokens = 0;
 };
 
 }  // namespace fg

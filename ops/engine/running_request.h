@@ -17,6 +17,7 @@ struct RunningRequest {
 
   std::shared_ptr<Request> request;
   MemoryNeed need;
+  int expected_hit = 0;  // the tokens of its prompt that the prefix cache had at its admission
   std::unique_ptr<SequenceGroup> sequences = nullptr;  // null for "encode", and until it starts
   std::vector<float> encoded = {};                     // the result of "encode"
   bool started = false;

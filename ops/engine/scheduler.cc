@@ -13,23 +13,18 @@ constexpr int kMaxRunningRows = 256;
 
 // What the running requests take of each budget.
 struct Load {
-  void add(const RunningRequest& running, const PrefixCache& prefixes) {
-    const Options& options = running.options();
+  void add(const RunningRequest& running) {
     const int64_t computed = running.sequences ? running.sequences->computed() : 0;
-    const int64_t shared = options.static_prompt.size();
+    const int64_t shared = running.expected_hit;
     const int64_t left = running.request->input.prompt.size() - std::max(computed, shared);
-    rows += options.rows();
+    rows += running.options().rows();
     memory = memory + running.need;
     prompt_tokens += std::max<int64_t>(left, 0);
-    if (computed < shared && !prefixes.find(options.static_prompt)) {
-      pending_prefix = &options.static_prompt;
-    }
   }
 
   int rows = 0;
   int64_t prompt_tokens = 0;  // that are still to be computed
   MemoryNeed memory;
-  const Tokens* pending_prefix = nullptr;  // a static prompt that a request is still computing
 };
 
 }  // namespace
@@ -54,30 +49,50 @@ void Scheduler::drop_cancelled(bool whole_queue) {
   while (!waiting_.empty() && done(waiting_.back())) waiting_.pop_back();
 }
 
+int Scheduler::expected_hit(const Request& request) {
+  const Input& input = request.input;
+  const Options& options = request.job->options;
+  if (!prefixes_.enabled() || input.source_length > 0) return 0;
+  // Scoring computes the whole prompt, unless a target follows it.
+  const bool scores_prompt = !options.generates() && input.prefix.empty();
+  const int usable = int(scores_prompt ? options.static_prompt.size() : input.prompt.size() - 1);
+  try {
+    const auto tokens = input.describe(input.prompt, usable);
+    return prefixes_.find(input.cache_context(options), tokens).length();
+  } catch (const std::bad_alloc&) {
+    return 0;
+  }
+}
+
 bool Scheduler::admit() {
   if (waiting_.empty()) return false;
   const size_t before = running_.size();
   Load load;
-  for (const RunningRequest& running : running_) load.add(running, prefixes_);
+  for (const RunningRequest& running : running_) load.add(running);
 
   for (int source_tokens = 0; !waiting_.empty(); waiting_.pop_front()) {
     const Request& request = *waiting_.front();
     if (request.done) continue;
     const Options& options = request.job->options;
-    const MemoryNeed need = budget_.need(request);
     const int length = request.input.source_length;
     const bool fits = load.rows + options.rows() <= kMaxRunningRows &&
                       running_.size() < max_running_ && load.prompt_tokens < kPromptBudget &&
-                      (source_tokens == 0 || source_tokens + length <= kSourceBudget) &&
-                      budget_.admits(load.memory + need);
+                      (source_tokens == 0 || source_tokens + length <= kSourceBudget);
     if (!fits && !running_.empty()) break;
-    // Waiting for a static prompt that is being computed is cheaper than computing it twice.
-    if (load.pending_prefix && *load.pending_prefix == options.static_prompt) break;
+    const int hit = expected_hit(request);
+    const MemoryNeed need = budget_.need(request, hit);
+    if (!budget_.admits(load.memory + need) && !running_.empty()) break;
     source_tokens += length;
-    running_.push_back({waiting_.front(), need});
-    load.add(running_.back(), prefixes_);
+    running_.push_back({waiting_.front(), need, hit});
+    load.add(running_.back());
   }
   return running_.size() > before;
+}
+
+void Scheduler::make_room() {
+  while (budget_.exhausted()) {
+    if (!prefixes_.evict()) throw std::bad_alloc();
+  }
 }
 
 void Scheduler::preempt(RunningList::iterator first) {
@@ -88,7 +103,11 @@ void Scheduler::preempt(RunningList::iterator first) {
   }
   release_activations_();
   max_running_ = std::max<size_t>(running_.size() - (affected + 1) / 2, 1);
-  if (running_.size() == 1 && prefixes_.empty()) running_.front().error = std::current_exception();
+  if (running_.size() == 1) {
+    RunningRequest& alone = running_.front();
+    const bool retried = std::exchange(alone.request->retried_alone, true);
+    if (retried || prefixes_.empty()) alone.error = std::current_exception();
+  }
   prefixes_.clear();
   cpu::release_spare_blocks();  // what ran out may have been the host's heap
 }
@@ -102,6 +121,7 @@ bool Scheduler::publish(RunningRequest& running) {
     if (running.sequences) {
       const size_t before = request.results.token_count();
       running.sequences->report(request.results, request.values);
+      request.cached_tokens = running.sequences->cached_tokens();
       if (request.results.token_count() > before) job.news.add_grown(request.index);
       if (!running.sequences->done()) return false;
     } else {
@@ -142,6 +162,9 @@ int Scheduler::publish() {
 
 void Scheduler::retire() {
   running_.remove_if([](const RunningRequest& running) {
+    if (running.request->done && running.sequences && !running.error) {
+      running.sequences->cache_sequences();
+    }
     return running.request->done || running.preempted || running.request->job->parked;
   });
   if (running_.empty()) release_activations_();

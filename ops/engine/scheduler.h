@@ -44,11 +44,16 @@ class Scheduler {
 
   // These are for the thread that runs the step.
   RunningList& running() { return running_; }
+  // Evicts from the prefix cache while memory is short. Throws bad_alloc if that is not enough.
+  void make_room();
   // Call it while handling an out-of-memory error. It preempts the requests from `first` on and
-  // lowers how many may run at once. A request that ran out of memory alone fails instead.
+  // lowers how many may run at once. A request that ran out of memory alone fails instead, once
+  // emptying the prefix cache has not helped.
   void preempt(RunningList::iterator first);
 
  private:
+  // How many tokens of its prompt the prefix cache has now.
+  int expected_hit(const Request& request);
   // Returns whether the request has ended.
   bool publish(RunningRequest& running);
 

@@ -6,8 +6,16 @@
 
 namespace fg {
 
-SequenceGroup::SequenceGroup(const Model& model, const Options& options, const Input& input)
-    : model_(model), options_(options), input_(input), prompt_(input.prompt), page_tables_(1) {
+SequenceGroup::SequenceGroup(const Model& model, const Options& options, const Input& input,
+                             PrefixCache& prefixes)
+    : model_(model),
+      options_(options),
+      input_(input),
+      prefixes_(prefixes),
+      context_(input.cache_context(options)),
+      prompt_(input.prompt),
+      page_tables_(1),
+      prediction_(input.prediction) {
   if (options.generates()) {
     search_ = Search::start({options, input.prompt, input.prefix, input.max_new_tokens,
                              input.min_new_tokens, input.seed});
@@ -29,13 +37,56 @@ SequenceGroup::SequenceGroup(const Model& model, const Options& options, const I
   if (forward) values_.resize(results * model.vocabulary());
 }
 
+bool SequenceGroup::find_source() {
+  if (input_.source.empty()) return false;
+  // The context holds the whole source, so its positions need no tokens to tell them apart.
+  PageTable found = prefixes_.find(context_, std::vector<TokenInput>(input_.source_length));
+  if (found.length() < input_.source_length) return false;
+  source_ = std::move(found);
+  cached_tokens_ = input_.source_length;
+  return true;
+}
+
 void SequenceGroup::reserve_source(PagePool& pages, std::vector<Slot>& slots) {
   for (int i = 0; i < input_.source_length; ++i) slots.push_back(source_.append(pages));
+}
+
+void SequenceGroup::cache_source() const {
+  if (!input_.source.empty()) prefixes_.add(context_, source_);
+}
+
+void SequenceGroup::find_prompt(Batch& batch) {
+  if (model_.encoder || !prefixes_.enabled()) return;
+  // A position whose logits are wanted must be computed.
+  const int last = int(prompt_.size()) - 1;
+  const int usable = search_ ? last : std::min(first_scored_, last);
+  page_tables_[0] = prefixes_.find(context_, input_.describe(prompt_, usable));
+  cached_tokens_ = std::min(computed(), int(input_.prompt.size()));
+  // Some of these keys may be ones that this very pass computes for another request.
+  if (computed() > 0) batch.self.most_readers = std::max(batch.self.most_readers, 2);
+}
+
+void SequenceGroup::cache_sequences() const {
+  if (model_.encoder) return;
+  for (const PageTable& table : page_tables_) prefixes_.add(context_, table);
+}
+
+void SequenceGroup::cache_ended_samples() const {
+  if (model_.encoder || options_.task != Task::kSample) return;
+  const std::vector<Search::Row>& rows = search_->rows();
+  for (size_t table = 0, row = 0; table < page_tables_.size(); ++table) {
+    if (row < rows.size() && rows[row].parent == int(table)) {
+      ++row;
+    } else {
+      prefixes_.add(context_, page_tables_[table]);
+    }
+  }
 }
 
 void SequenceGroup::schedule(Batch& batch, PagePool& pages, int& prompt_budget) {
   const int first_token = batch.size();
   first_query_ = int(batch.queries.size());
+  if (computed() == 0 && prompt_budget > 0) find_prompt(batch);
   const int left = int(prompt_.size()) - computed();
   if (!draft_tokens_.empty() || used_draft_model_) {
     schedule_draft_tokens(batch, pages, 0);
@@ -61,10 +112,13 @@ void SequenceGroup::attend_to_source(Batch& batch, int first_token) const {
 
 void SequenceGroup::schedule_prompt(Batch& batch, PagePool& pages, int count) {
   for (int position = computed(), end = position + count; position < end; ++position) {
-    batch.add(input_.at(position, prompt_[position]), page_tables_[0].append(pages));
+    batch.add(input_.at(position, prompt_[position]), page_tables_[0], pages);
     if (!search_ && position >= first_scored_) ask_about_target(batch, position, batch.size() - 1);
   }
   batch.self.add_sequence(page_tables_[0], count, input_.bidirectional);
+  // Each layer stores all new keys before any are read, so later requests of this pass can share
+  // them already. If the pass fails, the engine clears the prefix cache.
+  cache_sequences();
   if (!search_ || computed() < int(prompt_.size())) return;
   const int rows = int(search_->rows().size());
   for (int row = 0; row < rows; ++row) ask_search(batch, row, batch.size() - 1);
@@ -79,7 +133,7 @@ void SequenceGroup::schedule_hypotheses(Batch& batch, PagePool& pages) {
   batch.self.open_group(shared);
   for (int row = 0; row < int(page_tables_.size()); ++row) {
     const int32_t token = search_->rows()[row].tokens->back();
-    batch.add(input_.at(position, token), page_tables_[row].append(pages));
+    batch.add(input_.at(position, token), page_tables_[row], pages);
     batch.self.add_row({batch.self.add_spans(page_tables_[row]), position + 1, position});
     ask_search(batch, row, batch.size() - 1);
   }
@@ -123,14 +177,11 @@ int SequenceGroup::max_draft_tokens() const {
   return search_ && computed() >= int(prompt_.size()) ? search_->lookahead() : 0;
 }
 
-int SequenceGroup::settled() const {
-  return int(input_.prompt.size() + search_->rows()[0].tokens->size()) - 1;
-}
+int SequenceGroup::settled() const { return int(input_.prompt.size() + generated().size()) - 1; }
 
 NgramMatch SequenceGroup::find_ngram_match(int most) const {
-  const Tokens& generated = *search_->rows()[0].tokens;
   Tokens text = input_.prompt;
-  text.insert(text.end(), generated.begin(), generated.end());
+  text.insert(text.end(), generated().begin(), generated().end());
   NgramMatch best;
   fg::find_ngram_match(text, text, most, best);
   if (model_.encoder && model_.encoder->vocabulary <= model_.vocabulary()) {
@@ -141,13 +192,12 @@ NgramMatch SequenceGroup::find_ngram_match(int most) const {
 
 void SequenceGroup::schedule_draft_tokens(Batch& batch, PagePool& pages, int first) {
   PageTable& table = page_tables_[0];
-  Tokens tokens = *search_->rows()[0].tokens;
+  Tokens tokens = generated();
   table.truncate(settled() + first);
   for (int i = 0; i <= int(draft_tokens_.size()); ++i) {
     if (i > 0) tokens.push_back(draft_tokens_[i - 1]);
     if (i < first) continue;
-    const TokenInput token = input_.at(table.length(), tokens.back());
-    batch.add(token, table.append(pages));
+    batch.add(input_.at(table.length(), tokens.back()), table, pages);
     Query& query = batch.ask(batch.size() - 1);
     query.masked = model_.head.masked;
     search_->ask_after(tokens, query);
@@ -189,8 +239,7 @@ bool SequenceGroup::finish_step(const Batch& batch) {
   if (!search_) return true;
   // The answer after a draft token counts only if the search chose that very token.
   int right = 0;
-  while (right < draft_tokens && !search_->done() &&
-         search_->rows()[0].tokens->back() == draft_tokens_[right]) {
+  while (right < draft_tokens && !search_->done() && generated().back() == draft_tokens_[right]) {
     take_answer(answers + ++right, 1);
   }
   acceptance_rate_.add(used_draft_model_ ? right : 0,
@@ -199,6 +248,7 @@ bool SequenceGroup::finish_step(const Batch& batch) {
   used_draft_model_ = false;
   if (search_->done()) return true;
   if (draft_tokens > 0) page_tables_[0].truncate(settled());
+  cache_ended_samples();
   std::vector<int> parents;
   for (const Search::Row& row : search_->rows()) parents.push_back(row.parent);
   page_tables_ = PageTable::reorder(std::move(page_tables_), parents);

@@ -6,7 +6,9 @@
 
 #include "engine/batch.h"
 #include "engine/input.h"
+#include "engine/prefix_cache.h"
 #include "engine/speculation/acceptance_rate.h"
+#include "engine/speculation/prediction.h"
 #include "engine/speculation/prompt_lookup.h"
 #include "search/search.h"
 
@@ -14,20 +16,25 @@ namespace fg {
 
 class SequenceGroup {
  public:
-  SequenceGroup(const Model& model, const Options& options, const Input& input);
+  SequenceGroup(const Model& model, const Options& options, const Input& input,
+                PrefixCache& prefixes);
 
   const Options& options() const { return options_; }
   bool done() const { return search_ ? search_->done() : computed() == int(prompt_.size()); }
   // How many positions of the decoder's sequence are in the cache.
   int computed() const { return page_tables_[0].length(); }
 
-  // Starts from a cached prefix of the prompt, whose keys and values exist already.
-  void start_from(const PageTable& shared) { page_tables_[0] = shared.fork(shared.length()); }
-  // The pages of the first sequence, which starts with the prompt.
-  const PageTable& page_table() const { return page_tables_[0]; }
+  // How many tokens of the prompt or the source the prefix cache supplied.
+  int cached_tokens() const { return cached_tokens_; }
+  // Leaves the prompt and the new tokens in the prefix cache. Call it after the last step.
+  void cache_sequences() const;
 
-  // Appends cache slots for the cross-attention keys and values of the source.
+  // The cross-attention keys and values of the source. The first takes them from the prefix cache
+  // if it has them all. Otherwise the second appends slots for them, and once those are filled the
+  // third caches them.
+  bool find_source();
   void reserve_source(PagePool& pages, std::vector<Slot>& slots);
+  void cache_source() const;
 
   // Adds this step's tokens: one per hypothesis, or as much of the prompt as the budget allows.
   void schedule(Batch& batch, PagePool& pages, int& prompt_budget);
@@ -39,6 +46,7 @@ class SequenceGroup {
   int next_rows() const;
   int max_draft_tokens() const;
   NgramMatch find_ngram_match(int most) const;
+  Tokens predicted_tokens(int most) { return prediction_.following(generated(), most); }
   void set_draft_tokens(Tokens draft_tokens) { draft_tokens_ = std::move(draft_tokens); }
   const AcceptanceRate& acceptance_rate() const { return acceptance_rate_; }
   // One step of the draft model, which adds a draft token. The second returns whether another may
@@ -50,6 +58,10 @@ class SequenceGroup {
   void report(Results& results, std::vector<float>& values);
 
  private:
+  const Tokens& generated() const { return *search_->rows()[0].tokens; }
+  // Starts from as much of the prompt as the prefix cache has.
+  void find_prompt(Batch& batch);
+  void cache_ended_samples() const;
   void schedule_prompt(Batch& batch, PagePool& pages, int count);
   void schedule_hypotheses(Batch& batch, PagePool& pages);
   // Feeds the sequence's last token, which is number 0, and then the draft tokens. It starts at
@@ -66,6 +78,9 @@ class SequenceGroup {
   const Model& model_;
   const Options& options_;
   const Input& input_;
+  PrefixCache& prefixes_;
+  const PrefixCache::Context context_;
+  int cached_tokens_ = 0;
   std::unique_ptr<Search> search_;  // null for "score" and "forward"
   Tokens prompt_;                   // with the forced tokens that follow it
   PageTable source_;
@@ -75,6 +90,7 @@ class SequenceGroup {
   Tokens draft_tokens_;
   bool used_draft_model_ = false;
   AcceptanceRate acceptance_rate_;
+  Prediction prediction_;
 
   Tokens targets_;  // what follows each scored position
   int first_scored_ = 0;

@@ -129,6 +129,7 @@ typedef struct {
   uint64_t seed;
   int32_t max_new_tokens, min_new_tokens;  // -1: the job's option
   int32_t bidirectional;  // prefix LM: leading tokens that see each other; -1: all but the last
+  fg_ids prediction;      // empty, or a guess at the output, which changes only the speed
 } fg_input;
 
 // Checks and copies every input, then queues them. Nothing runs until somebody waits.
@@ -174,6 +175,7 @@ typedef struct {
   int32_t done, has_scores;
   int32_t hypothesis_count, alive_count;
   int64_t value_count;
+  int64_t cached_tokens;            // of its prompt or source, which the prefix cache supplied
   const fg_hypothesis* hypotheses;  // followed by the beams that were alive at the end
   const int32_t* ids;
   const float* log_probs;

@@ -8,7 +8,7 @@
 namespace fg {
 namespace {
 
-constexpr size_t kMaxEndTokens = 256, kMaxBadSequences = 1 << 16;
+constexpr size_t kMaxEndTokens = 256, kMaxBadSequences = 1 << 16, kMaxSaltBytes = 1024;
 
 // Ascending and apart, so that however many were given, a step bans no token twice.
 std::vector<TokenRange> merged(std::vector<TokenRange> ranges) {
@@ -105,6 +105,20 @@ void read_draft(Fields& fields, Options& options) {
   if (options.speculates && choice < kPrecisions) options.draft = Precision(choice);
 }
 
+// The salt stays as JSON spells it, which is enough to tell two apart.
+std::string read_salt(Fields& fields) {
+  const Json* salt = fields.find("cache_salt");
+  if (!salt) return {};
+  if (salt->type != Json::Type::kString) {
+    refuse_type("cache_salt"_option, " is ", salt->describe(), "; it must be a string");
+  }
+  if (salt->spelling.size() > kMaxSaltBytes) {
+    refuse(kLimitExceeded, "cache_salt"_option, " takes ", salt->spelling.size(),
+           " bytes as JSON; the most is ", kMaxSaltBytes);
+  }
+  return salt->spelling;
+}
+
 EarlyStopping read_early_stopping(Fields& fields) {
   const Json* value = fields.find("early_stopping");
   if (!value) return EarlyStopping::kOff;
@@ -176,6 +190,7 @@ Options Options::parse(const Json& json, int vocabulary) {
   read_beams(fields, options);  // first: wrappers ask for num_beams sequences
   read_sampling(fields, options);
   read_draft(fields, options);
+  options.cache_salt = read_salt(fields);
   fields.refuse_unread();
   const bool completes_by_beams = options.task == Task::kAlternatives && options.num_beams > 1;
   if (options.task == Task::kBeam || completes_by_beams) check_beams(options);

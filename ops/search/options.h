@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "backend/layout.h"
@@ -43,6 +44,7 @@ struct Options {
   Tokens end_tokens;
   int32_t start_token, forced_first, forced_last;  // -1: none
   Tokens static_prompt;
+  std::string cache_salt;
   bool speculates;
   std::optional<Precision> draft;  // if it speculates and this is empty, the engine chooses
 

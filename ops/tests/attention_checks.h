@@ -12,12 +12,13 @@ namespace fg::test {
 // A prompt, then beams that are shuffled at every step, in a cache of two layers.
 class AttentionTest {
  public:
-  AttentionTest(Backend& backend, int heads, int key_heads, int size, int reach, int turned = 0)
+  AttentionTest(Backend& backend, int heads, int key_heads, int size, int reach, int turned = 0,
+                Precision precision = Precision::kFloat32)
       : bench_{backend},
         heads_(heads),
         size_(size),
         reach_(reach),
-        shape_{2, key_heads, size},
+        shape_{2, key_heads, size, precision},
         pages_(backend, shape_),
         bias_(random_floats(heads * (2 * reach + 1))),
         frequencies_(random_floats(turned / 2)) {}
@@ -96,6 +97,9 @@ class AttentionTest {
     bench_.backend.attend_to_self(attention, angles, bench_.put(batch.slots));
     const Floats actual = bench_.get(attention.out);
 
+    // For a narrow cache, the rounding errors of scores up to about 10 and of values near 1.
+    constexpr double kTolerances[kCachePrecisions] = {0, 0.02, 0.003, 0.1};
+    const double tolerance = std::max({1e-5, 1e-7 * size_, kTolerances[int(shape_.precision)]});
     for (int at = 0; at < batch.size() * width; at += size_) {
       const int head = at % width / size_;
       const AttentionRow& row = plan.rows[at / width];
@@ -110,8 +114,8 @@ class AttentionTest {
         for (int c = 0; c < size_; ++c) mixed[c] += std::exp(score) * key[pair / 2 + c];
       }
       for (int c = 0; c < size_; ++c) {
-        CHECK(close(actual[at + c], mixed[c] / total, std::max(1e-5, 1e-7 * size_)), actual[at + c],
-              " for ", mixed[c] / total, " at position ", row.position, " with heads of ", size_);
+        CHECK(close(actual[at + c], mixed[c] / total, tolerance), actual[at + c], " for ",
+              mixed[c] / total, " at position ", row.position, " with heads of ", size_);
       }
     }
   }

@@ -67,10 +67,15 @@ int main() {
       test_precision(*backend, precision, 5, 1100, false);
       if (!fg::is_integer(precision)) test_screen(*backend, precision);
     }
-    AttentionTest(*backend, 2, 2, 64, 0).run(70, 0, 4);
-    AttentionTest(*backend, 6, 2, 20, 5, 12).run(33, 32, 7);
-    AttentionTest(*backend, 1, 1, 96, 40).run(17, 17, 1);
-    AttentionTest(*backend, 3, 1, 3, 0).run(1, 0, 2);
+    for (int i = 0; i < fg::kCachePrecisions; ++i) {
+      const fg::Precision cache{i};
+      AttentionTest(*backend, 2, 2, 64, 0, 0, cache).run(70, 0, 4);
+      AttentionTest(*backend, 6, 2, 20, 5, 12, cache).run(33, 32, 7);
+      AttentionTest(*backend, 1, 1, 96, 40, 0, cache).run(17, 17, 1);
+      AttentionTest(*backend, 3, 1, 3, 0, 0, cache).run(1, 0, 2);
+      // Its steps cross into a third segment, from where on threads share a row.
+      AttentionTest(*backend, 1, 1, 8, 30, 0, cache).run(506, 0, 3, 10);
+    }
     for (const int vocabulary : {5, 16, 1000, 50257}) test_selection(*backend, vocabulary);
   }
 }

@@ -1,5 +1,6 @@
 """Runs a tiny model in the engine, and holds its answers to the NumPy version."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -17,7 +18,8 @@ _RULES_WITH_ALIVE_SLOTS = ("v2", "v3")
 
 @cache
 def tiny_engine(name, threads=1, vocabulary=VOCABULARY):
-    return Engine(tiny_model(name, vocabulary).packed, threads)
+    """It has no prefix cache, so that two runs that a test compares really compute twice."""
+    return Engine(replace(tiny_model(name, vocabulary).packed, prefix_cache=0), threads)
 
 
 def random_inputs(count, seed=0, longest=9):

@@ -55,7 +55,7 @@ class _Timed(NamedTuple):
 def run_trial(workload: Workload, precision: str, forced: list[list[int]] | None) -> Trial:
     """Measures one precision. Its top tokens follow `forced`, or else its own outputs."""
     begin = time.perf_counter()
-    generator = load(workload.model, **workload.load, precision=precision)
+    generator = load(workload.model, **workload.load, precision=precision, prefix_cache=0)
     load_seconds = time.perf_counter() - begin
 
     _time(generator, 0, workload.batches[0])  # a warm-up, which builds the derived weights

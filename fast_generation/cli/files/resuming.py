@@ -22,7 +22,8 @@ from fast_generation.cli.flags import UsageError, flag_of
 from fast_generation.common.terminal import notice
 from fast_generation.generator import Generator
 
-_WITHOUT_EFFECT = ("threads", "device", "draft")  # they change no result, so they may differ
+# These change no result, so they may differ.
+_WITHOUT_EFFECT = ("threads", "device", "draft", "prefix_cache", "cache_salt", "prediction")
 _FLAGS = ("chat", "json", "line_numbers", "target", "column", "target_column")
 
 

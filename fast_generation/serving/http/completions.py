@@ -144,6 +144,7 @@ class _RequestHandler:
     def _count(self, generation: Generation) -> None:
         metrics, self.status = self._service.metrics, 200
         metrics.prompt_tokens.inc(generation.prompt_tokens)
+        metrics.cached_tokens.inc(generation.cached_tokens)
         metrics.completion_tokens.inc(generation.completion_tokens)
         metrics.request_seconds.observe(self._seconds())
 

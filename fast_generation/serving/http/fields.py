@@ -27,7 +27,6 @@ _WITHOUT_EFFECT = (
     "metadata",
     "safety_identifier",
     "service_tier",
-    "prediction",
     "parallel_tool_calls",
     "prompt_cache_key",
     "prompt_cache_options",
@@ -68,6 +67,7 @@ class CompletionRequest:
     """With `best_of`, how many of each prompt's sequences to return."""
     banned: list[int] = field(default_factory=list)
     """The ids that `logit_bias` bans, in addition to those that the options ban."""
+    prediction: str = ""
     logprobs: int | None = None
     echo: bool = False
     stream: bool = False
@@ -135,11 +135,20 @@ def _read_options(fields: dict[str, Any], request: CompletionRequest) -> None:
     _read_within(fields, "top_p", kinds.NUMBER, 0, 1)
     for name, value in fields.items():
         unset = value is None and name in _OPENAI_OPTIONS
-        if (name in _OPTIONS or name in UNSUPPORTED) and not unset:
+        if (name in _OPTIONS or name in UNSUPPORTED) and not unset and name != "prediction":
             _check_size(name, value)
             request.options[name] = value
+    request.prediction = _predicted_text(fields.get("prediction"))
     if fields.get("stop") == "":
         request.options["stop"] = []
+
+
+def _predicted_text(prediction: Any) -> str:
+    """The text of OpenAI's object. It cannot change the answer, so other shapes are let pass."""
+    content = prediction.get("content") if isinstance(prediction, dict) else prediction
+    parts = content if isinstance(content, list) else [{"text": content}]
+    texts = (part.get("text") for part in parts if isinstance(part, dict))
+    return "".join(text for text in texts if isinstance(text, str))
 
 
 def _check_size(name: str, value: Any) -> None:

@@ -63,7 +63,7 @@ class Generation:
         static = len(submission.options.settings.value("static_prompt", ()))
         prompts = map(submission.prompt, range(len(request.prompts)))
         self.prompt_tokens = sum(static + len(prompt.tokens) for prompt in prompts)
-        self.completion_tokens = 0
+        self.completion_tokens = self.cached_tokens = 0
         self._per_prompt = request.best or submission.options.hypotheses
         self._begun: dict[int, LogprobsBuilder] = {}
 
@@ -87,6 +87,7 @@ class Generation:
 
     def _pieces_of(self, events: list[Event]) -> Iterator[Piece]:
         self.completion_tokens += sum(len(event.ids) for event in events)
+        self.cached_tokens += sum(event.result.cached_tokens for event in events if event.result)
         for _, group in itertools.groupby(events, lambda event: event.index):
             own = [event for event in group if not event.result or event.result.hypotheses]
             if self.request.best and self._submission.options.search == "sample":

@@ -21,7 +21,8 @@ class _EngineCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         state = self._generator.stats
         for family, name, meaning in (
-            (GaugeMetricFamily, "cache_bytes", "Keys and values in use."),
+            (GaugeMetricFamily, "cache_bytes", "Keys and values that only running requests hold."),
+            (GaugeMetricFamily, "prefix_cache_bytes", "Keys and values in the prefix cache."),
             (CounterMetricFamily, "passes", "Passes through the model, each for a whole batch."),
             (CounterMetricFamily, "tokens_computed", "Tokens in those passes."),
         ):
@@ -42,6 +43,7 @@ class Metrics:
 
         self.requests = counter("requests", "Ended; 499 if the client left.", "endpoint", "status")
         self.prompt_tokens = counter("prompt_tokens", "Of answered requests.")
+        self.cached_tokens = counter("cached_tokens", "Prompt tokens from the prefix cache.")
         self.completion_tokens = counter("completion_tokens", "Of answered requests.")
         self.request_seconds = seconds("request_seconds", "From a request's body to its end.")
         self.first_token_seconds = seconds("first_token_seconds", "To a stream's first text.")

@@ -104,6 +104,8 @@ class ServedModel:
             message = "messages need a chat template, and this model has none; use /v1/completions"
             raise ApiError(message, "messages")
         generator, options = self._generator_for(request), self._options_for(request)
+        if request.prediction and generator.tokenizer:
+            options["prediction"] = request.prediction
         resolved = generator.resolve(**options)
         _check_sequences(resolved, len(request.prompts))
         if banned := request.banned:

@@ -24,9 +24,14 @@ def _ending(piece: Piece) -> dict[str, Any]:
     return {"finish_reason": piece.finish_reason} | ({"score": piece.score} if scored else {})
 
 
-def _usage(generation: Generation) -> dict[str, int]:
+def _usage(generation: Generation) -> dict[str, Any]:
     read, written = generation.prompt_tokens, generation.completion_tokens
-    return {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
+    return {
+        "prompt_tokens": read,
+        "completion_tokens": written,
+        "total_tokens": read + written,
+        "prompt_tokens_details": {"cached_tokens": generation.cached_tokens},
+    }
 
 
 class Reply:

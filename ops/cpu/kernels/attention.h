@@ -1,198 +1,166 @@
 // Attention straight from the cache's pages, for prompts and steps alike.
 //
-// In a page, a head's keys are stored as [channel][position], so that a score is one chain of
-// multiply-adds over the channels; its values follow as [position][channel], so that an output is
-// one chain over the positions. Queries that read the same pages run their chains side by side.
+// A query's keys are cut into segments at fixed positions. Each segment gets a softmax of its own,
+// and the segments are merged in order. So many queries can use a segment while it is in the
+// processor's cache, and threads can share one long row, without changing a bit of the result.
 #pragma once
 
-#include "cpu/kernels/math.h"
-#include "cpu/kernels/rowwise.h"
+#include "cpu/kernels/float_cache.h"
+#include "cpu/kernels/int8_cache.h"
 
 namespace fg::cpu::FG_ISA {
 
-constexpr int kAttentionTile =
-    kAccumulators < kMaxAttentionTile ? kAccumulators : kMaxAttentionTile;
-
-// Positions [begin, end) of one sequence and key head.
-struct Keys {
-  const PageSpan* spans;  // from position 0
-  int begin, end;
-  int64_t head_offset;
-  int head_size, padded_head;
-
-  FG_INLINE const PageSpan* first_span() const {
-    const PageSpan* span = spans + begin / kPageTokens;  // no span is longer than a page
-    while (span->end <= begin) ++span;
-    return span;
+// Adds a later segment's sum. The one with the lower peak is scaled to the other's.
+inline void merge(SoftmaxSum sum, SoftmaxSum later, int padded) {
+  const bool rises = later.peak() > sum.peak();
+  const SoftmaxSum low = rises ? sum : later, high = rises ? later : sum;
+  const Vec factor = exp(splat((low.peak() - high.peak()) * sum.scale()));
+  for (int c = 0; c < padded; c += kPanel) {
+    store(sum.channels() + c, fma(load(low.channels() + c), factor, load(high.channels() + c)));
   }
-};
-
-template <int Height>
-void score_keys(const float* const* queries, const Keys& keys, float* scores, int64_t stride) {
-  constexpr int kWidth = tile_width(Height);
-  const int64_t value_bytes = kPageTokens * keys.padded_head * sizeof(float);
-  if (keys.begin >= keys.end) return;
-  const PageSpan* span = keys.first_span();
-  const PageSpan* last = keys.spans + (keys.end - 1) / kPageTokens;
-  while (last->end < keys.end) ++last;
-  for (; span <= last; span += kWidth) {
-    const int left = int(last - span);
-    const float* pages[kWidth];
-    uintptr_t next_pages[kWidth];
-    Vec sums[Height][kWidth];
-    FG_UNROLL for (int p = 0; p < kWidth; ++p) {
-      pages[p] = span[smaller(p, left)].page.address + keys.head_offset;
-      next_pages[p] = reinterpret_cast<uintptr_t>(span[smaller(p + kWidth, left)].page.address +
-                                                  keys.head_offset);
-      FG_UNROLL for (int q = 0; q < Height; ++q) sums[q][p] = splat(0);
-    }
-    for (int64_t c = 0; c < keys.head_size; ++c) {
-      Vec channel[kWidth];
-      FG_UNROLL for (int p = 0; p < kWidth; ++p) {
-        channel[p] = load(pages[p] + c * kPageTokens);
-        // Pages are not contiguous, so the hardware prefetcher would start on each too late.
-        prefetch(reinterpret_cast<uintptr_t>(pages[p] + c * kPageTokens) + value_bytes);
-        prefetch(next_pages[p] + c * kPageTokens * sizeof(float));
-      }
-      FG_UNROLL for (int q = 0; q < Height; ++q) {
-        const Vec x = splat(queries[q][c]);
-        FG_UNROLL for (int p = 0; p < kWidth; ++p) sums[q][p] = fma(x, channel[p], sums[q][p]);
-      }
-    }
-    FG_UNROLL for (int p = 0; p < kWidth; ++p) {
-      if (p > left) break;
-      const int base = span[p].begin / kPageTokens * kPageTokens;
-      const int begin = larger(span[p].begin, keys.begin) - base;
-      const int end = smaller(span[p].end, keys.end) - base;
-      FG_UNROLL for (int q = 0; q < Height; ++q) {
-        store_some(scores + q * stride + base, sums[q][p], begin, end);
-      }
-    }
-  }
+  sum.total() = low.total() * first_lane(factor) + high.total();
+  sum.peak() = high.peak();
 }
 
-// Continues channels [channel, +Width * 16) of each query's weighted sum.
-template <int Height, int Width>
-void mix_channels(const float* weights, int64_t stride, const Keys& keys, int channel,
-                  float (*mixed)[kMaxHeadSize]) {
-  Vec sums[Height][Width];
-  FG_UNROLL for (int q = 0; q < Height; ++q) {
-    FG_UNROLL for (int p = 0; p < Width; ++p) sums[q][p] = load(mixed[q] + channel + p * kPanel);
-  }
-  const int64_t padded_head = keys.padded_head;
-  int position = keys.begin;
-  for (const PageSpan* span = keys.first_span(); position < keys.end; ++span) {
-    const float* value = span->page.address + keys.head_offset +
-                         (kPageTokens + position % kPageTokens) * padded_head + channel;
-    for (const int end = smaller(span->end, keys.end); position < end; ++position) {
-      Vec parts[Width];
-      FG_UNROLL for (int p = 0; p < Width; ++p) parts[p] = load(value + p * kPanel);
-      FG_UNROLL for (int q = 0; q < Height; ++q) {
-        const Vec weight = splat(weights[q * stride + position]);
-        FG_UNROLL for (int p = 0; p < Width; ++p) sums[q][p] = fma(weight, parts[p], sums[q][p]);
-      }
-      value += padded_head;
-    }
-  }
-  FG_UNROLL for (int q = 0; q < Height; ++q) {
-    FG_UNROLL for (int p = 0; p < Width; ++p) store(mixed[q] + channel + p * kPanel, sums[q][p]);
-  }
-}
-
-template <int Height>
-void mix_values(const float* weights, int64_t stride, const Keys& keys,
-                float (*mixed)[kMaxHeadSize]) {
-  constexpr int kWidth = tile_width(Height);
-  if (keys.begin >= keys.end) return;
-  int channel = 0;
-  for (; channel + kWidth * kPanel <= keys.padded_head; channel += kWidth * kPanel) {
-    mix_channels<Height, kWidth>(weights, stride, keys, channel, mixed);
-  }
-  for (; channel < keys.padded_head; channel += kPanel) {
-    mix_channels<Height, 1>(weights, stride, keys, channel, mixed);
-  }
-}
-
-// Turns one query's scores into weights that are not yet normalised, and returns their sum.
-inline float weigh(const Attention& attention, const AttentionRow& row, int head, float* scores) {
-  const int size = int(round_up(row.keys, kPanel));
-  for (int i = row.keys; i < size; ++i) scores[i] = -kInfinity;
-  float scale = attention.scale;
+// Adds the relative bias to the scores of keys [begin, end), and starts their sum.
+inline void start_sum(const Attention& attention, const AttentionQuery& query, int begin, int end,
+                      float* scores, SoftmaxSum sum) {
+  const int count = end - begin, size = int(round_up(count, kPanel));
+  for (int i = count; i < size; ++i) scores[i] = -kInfinity;
+  float scale = query.scale;
   if (const float* table = attention.relative_bias.address) {
-    const int reach = attention.relative_distance;
-    const float* bias = table + int64_t(head) * (2 * reach + 1) + reach;
-    const int near = larger(row.position - reach, 0), far = smaller(row.position + reach, row.keys);
+    const int reach = attention.relative_distance, own = query.row->position - begin;
+    const float* bias = table + int64_t(query.head) * (2 * reach + 1) + reach;
+    const int near = smaller(larger(own - reach, 0), count);
+    const int far = larger(smaller(own + reach, count), 0);
     const float before = bias[-reach], after = bias[reach];
-    const int position = row.position, keys = row.keys;
     for (int i = 0; i < near; ++i) scores[i] = scores[i] * scale + before;
-    for (int i = near; i < far; ++i) scores[i] = scores[i] * scale + bias[i - position];
-    for (int i = far; i < keys; ++i) scores[i] = scores[i] * scale + after;
+    for (int i = near; i < far; ++i) scores[i] = scores[i] * scale + bias[i - own];
+    for (int i = far; i < count; ++i) scores[i] = scores[i] * scale + after;
     scale = 1;
   }
-  return sum_exp(scores, size, maximum(scores, size), scale, scores);
+  sum.peak() = maximum(scores, size);
+  sum.scale() = scale;
+  for (int c = 0; c < attention.cache.head_size; c += kPanel) store(sum.channels() + c, splat(0));
 }
 
-template <int Height>
-void attend_tile(const Attention& attention, const AttentionTask& task, int first_query,
-                 float* scores, int64_t stride) {
-  const CacheShape& cache = attention.cache;
-  const AttentionGroup& group = attention.tables.groups.address[task.group];
-  const int sharing = attention.queries.width / cache.head_size / cache.heads;
-  const int padded_head = int(cache.padded_head());
-  const int64_t head_offset =
-      (int64_t(attention.layer) * cache.heads + task.key_head) * cache.head_floats();
-
-  int tokens[Height], heads[Height];
-  const AttentionRow* rows[Height];
-  const float* queries[Height];
-  int shortest = 0, longest = 0;
+template <class Cache, int Height>
+void attend_tile(const Attention& attention, const Tile<Height>& tile, SoftmaxSum* sums) {
+  alignas(kLine) Scores scores[Height];
+  // Scores past a query's end are ignored, so the whole tile scores as far as its longest.
+  const Keys shared = tile.keys(tile.longest, tile.begin, tile.shared);
+  if (!shared.empty()) Cache::template score<Height>(tile.queries, shared, scores);
   for (int q = 0; q < Height; ++q) {
-    tokens[q] = group.first_row + (first_query + q) / sharing;
-    heads[q] = task.key_head * sharing + (first_query + q) % sharing;
-    rows[q] = attention.tables.rows.address + tokens[q];
-    queries[q] = attention.queries.data.address + tokens[q] * attention.queries.stride +
-                 heads[q] * cache.head_size;
-    if (rows[q]->keys < rows[shortest]->keys) shortest = q;
-    if (rows[q]->keys > rows[longest]->keys) longest = q;
+    const Keys own = tile.keys(q, tile.shared, tile.ends[q]);
+    if (!own.empty()) Cache::template score<1>(tile.queries + q, own, scores + q);
+    start_sum(attention, tile.queries[q], tile.begin, tile.ends[q], scores[q], sums[q]);
   }
-  const auto keys = [&](int q, int begin, int end) {
-    const PageSpan* spans = attention.tables.spans.address + rows[q]->first_span;
-    return Keys{spans, begin, end, head_offset, cache.head_size, padded_head};
-  };
-  const int shared = tokens[0] == tokens[Height - 1] ? rows[0]->keys : group.shared_keys;
+  Cache::mix(tile, scores, sums);
+}
 
-  // Scores past a row's end are ignored, so the whole tile scores as far as its longest row.
-  const int scored = smaller(shared, rows[longest]->keys);
-  score_keys<Height>(queries, keys(longest, 0, scored), scores, stride);
-  float totals[Height];
-  alignas(64) float mixed[Height][kMaxHeadSize];
-  for (int q = 0; q < Height; ++q) {
-    score_keys<1>(queries + q, keys(q, scored, rows[q]->keys), scores + q * stride, stride);
-    totals[q] = weigh(attention, *rows[q], heads[q], scores + q * stride);
-    for (int c = 0; c < padded_head; c += kPanel) store(mixed[q] + c, splat(0));
+// The token and the head of a task's query.
+struct QueryPlace {
+  FG_INLINE QueryPlace(const Attention& attention, const AttentionTask& task, int query) {
+    const int sharing = attention.queries.width / attention.cache.head_size / attention.cache.heads;
+    query += task.first_query;
+    token = attention.tables.groups.address[task.group].first_row + query / sharing;
+    head = task.key_head * sharing + query % sharing;
+    row = attention.tables.rows.address + token;
+    column = head * attention.cache.head_size;
+  }
+  FG_INLINE float* in(const Rows& rows) const {
+    return rows.data.address + token * rows.stride + column;
   }
 
-  const int together = smaller(shared, rows[shortest]->keys);
-  mix_values<Height>(scores, stride, keys(shortest, 0, together), mixed);
-  for (int q = 0; q < Height; ++q) {
-    mix_values<1>(scores + q * stride, stride, keys(q, together, rows[q]->keys), mixed + q);
-    float* out =
-        attention.out.data.address + tokens[q] * attention.out.stride + heads[q] * cache.head_size;
-    const Vec inverse = splat(1 / totals[q]);
-    for (int c = 0; c < cache.head_size; c += kPanel) {
-      store_some(out + c, load(mixed[q] + c) * inverse, 0, cache.head_size - c);
+  int token, head, column;
+  const AttentionRow* row;
+};
+
+template <class Cache>
+void write_output(SoftmaxSum sum, const HeadLayout& head, float* out) {
+  Cache::finish(sum.channels(), head);
+  const Vec inverse = splat(1 / sum.total());
+  for (int c = 0; c < head.size; c += kPanel) {
+    store_some(out + c, load(sum.channels() + c) * inverse, 0, head.size - c);
+  }
+}
+
+template <class Cache>
+void attend(const Attention& attention, const AttentionTask& task, float* scratch) {
+  const HeadLayout head(attention.cache, attention.layer, task.key_head);
+  const int64_t stride = sum_floats(attention.cache);
+  float* const spare_sums = scratch + task.queries * stride;
+  auto* const rounded = reinterpret_cast<std::byte*>(spare_sums + Cache::kTile * stride);
+
+  AttentionQuery queries[kMaxTaskQueries];
+  int most_keys = 0;
+  for (int q = 0; q < task.queries; ++q) {
+    const QueryPlace place(attention, task, q);
+    const PageSpan* spans = attention.tables.spans.address + place.row->first_span;
+    queries[q] = {place.row, spans, place.head, place.in(attention.queries), attention.scale, 0};
+    Cache::prepare(queries[q], head, rounded + q * head.padded);
+    most_keys = larger(most_keys, place.row->keys);
+  }
+
+  const int shared_keys = attention.tables.groups.address[task.group].shared_keys;
+  const int end = smaller(task.end_segment, int(divide_up(most_keys, kSegmentKeys)));
+  for (int segment = task.first_segment; segment < end; ++segment) {
+    const bool merges = segment > 0 && !task.segment_sums;
+    float* const kept =
+        task.segment_sums ? task.segment_sums + segment * task.queries * stride : scratch;
+    for (int first = 0; first < task.queries; first += Cache::kTile) {
+      with_constant<Cache::kTile>(task.queries - first, [&](auto height) {
+        constexpr int kHeight = decltype(height)::value;
+        const Tile<kHeight> tile(queries + first, head, segment * kSegmentKeys, shared_keys);
+        if (tile.ends[tile.longest] == tile.begin) return;
+        SoftmaxSum sums[kHeight];
+        for (int q = 0; q < kHeight; ++q) {
+          sums[q] = {(merges ? spare_sums : kept + first * stride) + q * stride};
+        }
+        attend_tile<Cache>(attention, tile, sums);
+        for (int q = 0; merges && q < kHeight; ++q) {
+          if (tile.ends[q] > tile.begin) merge({kept + (first + q) * stride}, sums[q], head.padded);
+        }
+      });
     }
   }
+  for (int q = 0; !task.segment_sums && q < task.queries; ++q) {
+    write_output<Cache>({scratch + q * stride}, head,
+                        QueryPlace(attention, task, q).in(attention.out));
+  }
 }
 
-inline void attend(const Attention& attention, const AttentionTask& task, float* scores,
-                   int64_t stride) {
-  for (int done = 0; done < task.queries; done += kAttentionTile) {
-    with_constant<kAttentionTile>(task.queries - done, [&](auto height) {
-      attend_tile<decltype(height)::value>(attention, task, task.first_query + done, scores,
-                                           stride);
-    });
+template <class Cache>
+void merge_segments(const Attention& attention, const AttentionTask& task) {
+  const HeadLayout head(attention.cache, attention.layer, task.key_head);
+  const int64_t stride = sum_floats(attention.cache);
+  for (int q = 0; q < task.queries; ++q) {
+    const QueryPlace place(attention, task, q);
+    const SoftmaxSum sum{task.segment_sums + q * stride};
+    for (int segment = 1; segment * kSegmentKeys < place.row->keys; ++segment) {
+      merge(sum, {sum.floats + segment * task.queries * stride}, head.padded);
+    }
+    write_output<Cache>(sum, head, place.in(attention.out));
   }
+}
+
+template <class Cache>
+void store_head(const Rows& keys_values, const CacheShape& cache, int layer, int key_head,
+                const Slot* slots) {
+  const HeadLayout head(cache, layer, key_head);
+  alignas(kLine) float key[kMaxHeadSize], value[kMaxHeadSize];
+  for (int64_t i = 0; i < keys_values.count; ++i) {
+    const float* from = keys_values.data.address + i * keys_values.stride + key_head * head.size;
+    pad_head(from, head, key);
+    pad_head(from + cache.heads * head.size, head, value);
+    Cache::store_head(key, value, head, slots[i].page, slots[i].position % kPageTokens);
+  }
+}
+
+template <class Cache>
+constexpr AttentionKernels attention_kernels() {
+  static_assert(Cache::kTile <= kMaxAttentionTile);
+  return {store_head<Cache>, attend<Cache>, merge_segments<Cache>};
 }
 
 }  // namespace fg::cpu::FG_ISA

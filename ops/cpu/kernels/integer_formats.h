@@ -13,8 +13,12 @@ FG_INLINE Vec butterfly(Vec x) {
   return fma(x, load(signs), swap_lanes<Distance>(x));
 }
 
+FG_INLINE Vec rotate_lanes(Vec x) {
+  return butterfly<8>(butterfly<4>(butterfly<2>(butterfly<1>(x))));
+}
+
 FG_INLINE void rotate_block(Vec (&x)[kBlockVecs]) {
-  FG_UNROLL for (Vec& v : x) v = butterfly<8>(butterfly<4>(butterfly<2>(butterfly<1>(v))));
+  FG_UNROLL for (Vec& v : x) v = rotate_lanes(v);
   const Vec a = x[0] + x[1], b = x[0] - x[1], c = x[2] + x[3], d = x[2] - x[3];
   x[0] = a + c, x[1] = b + d, x[2] = a - c, x[3] = b - d;
 }

@@ -5,6 +5,7 @@
 #include "cpu/kernels.h"
 
 #define FG_INLINE inline __attribute__((always_inline))
+#define FG_INLINE_LAMBDA __attribute__((always_inline))
 #define FG_UNROLL _Pragma("GCC unroll 24")
 #define FG_QUOTE_(name) #name
 #define FG_QUOTE(name) FG_QUOTE_(name)
@@ -49,6 +50,13 @@ inline float byte_multiply_adds(int count, const std::byte* four_lines) {
   return sum_lanes(total);
 }
 
+#ifdef FG_WITHOUT_VNNI
+constexpr ByteKernels table() {
+  return {product_kernels<IntegerFormat<Int8Weights>>(),
+          product_kernels<IntegerFormat<Int4Weights>>(), attention_kernels<Int8Cache>(),
+          byte_multiply_adds};
+}
+#else
 constexpr Kernels table() {
   constexpr ProductKernels kWidening = product_kernels<FloatFormat<Bfloat16Weights>>();
   return {
@@ -66,7 +74,12 @@ constexpr Kernels table() {
       },
       kWidening,
       normalise,
-      attend,
+      {
+          attention_kernels<FloatCache<Float32Lanes>>(),
+          attention_kernels<FloatCache<Bfloat16Lanes>>(),
+          attention_kernels<FloatCache<Float16Lanes>>(),
+          attention_kernels<Int8Cache>(),
+      },
       maximum,
       sum_exp,
       subtract_twice,
@@ -76,9 +89,10 @@ constexpr Kernels table() {
       byte_multiply_adds,
   };
 }
+#endif
 
 }  // namespace FG_ISA
 
-extern const Kernels FG_TABLE(FG_ISA) = FG_ISA::table();
+extern const auto FG_TABLE(FG_ISA) = FG_ISA::table();
 
 }  // namespace fg::cpu

@@ -67,6 +67,20 @@ FG_INLINE Vec load_float16(const std::byte* from) {
   return {_mm256_cvtph_ps(_mm_loadu_si128(halves)), _mm256_cvtph_ps(_mm_loadu_si128(halves + 1))};
 }
 
+FG_INLINE void store_float16(uint16_t* to, Vec a) {
+  auto* halves = reinterpret_cast<__m128i*>(to);
+  _mm_storeu_si128(halves, _mm256_cvtps_ph(a.low, 0));
+  _mm_storeu_si128(halves + 1, _mm256_cvtps_ph(a.high, 0));
+}
+
+FG_INLINE Vec load_bfloat16(const uint16_t* from) {
+  const auto eight = [&](int i) {
+    const __m128i halves = _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + i));
+    return _mm256_castsi256_ps(_mm256_cvtepu16_epi32(halves));
+  };
+  return shift_bits_left<16>({eight(0), eight(8)});
+}
+
 FG_INLINE void store_low_bytes(std::byte* to, Vec a) {
   const __m256i mask = _mm256_set1_epi32(255);
   const __m256i words = _mm256_packus_epi32(_mm256_and_si256(_mm256_castps_si256(a.low), mask),
@@ -91,13 +105,13 @@ constexpr int kBytesOffset = 0, kLevelsOffset = 64;
 FG_INLINE Ints splat_ints(int32_t x) { return {_mm256_set1_epi32(x), _mm256_set1_epi32(x)}; }
 FG_INLINE Vec to_floats(Ints a) { return {_mm256_cvtepi32_ps(a.low), _mm256_cvtepi32_ps(a.high)}; }
 
-FG_INLINE Ints load_ints(const std::byte* line) {
+FG_INLINE Ints load_signed(const std::byte* line) {
   const auto* halves = reinterpret_cast<const __m256i*>(line);
   return {_mm256_loadu_si256(halves), _mm256_loadu_si256(halves + 1)};
 }
 
 FG_INLINE Bytes load_bytes(const std::byte* line) {
-  const Ints bytes = load_ints(line);
+  const Ints bytes = load_signed(line);
   return {bytes, {_mm256_abs_epi8(bytes.low), _mm256_abs_epi8(bytes.high)}};
 }
 
@@ -107,7 +121,7 @@ FG_INLINE Ints load_levels(const std::byte* line, int half) {
         _mm256_and_si256(half ? _mm256_srli_epi32(both, 4) : both, _mm256_set1_epi8(15));
     return _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(offset_levels(kLevelsOffset)), indices);
   };
-  const Ints bytes = load_ints(line);
+  const Ints bytes = load_signed(line);
   return {look_up(bytes.low), look_up(bytes.high)};
 }
 
@@ -132,5 +146,7 @@ FG_INLINE Ints dot(const Bytes& weights, Ints x, Ints sum) {
       {_mm256_sign_epi8(x.low, weights.signs.low), _mm256_sign_epi8(x.high, weights.signs.high)},
       sum);
 }
+
+FG_INLINE Ints dot_positive(Ints weights, Ints x, Ints sum) { return dot(x, weights, sum); }
 
 }  // namespace fg::cpu::avx2

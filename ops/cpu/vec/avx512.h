@@ -3,11 +3,16 @@
 
 #include "cpu/vec/x86.h"
 
-namespace fg::cpu::avx512 {
+namespace fg::cpu::FG_ISA {
 
 constexpr int kAccumulators = 24;  // of 32 registers
 constexpr int kTileRows = 12;
+#ifdef FG_WITHOUT_VNNI
+constexpr int kIntegerAccumulators = 16,
+              kIntegerTileRows = 8;  // their operands need more registers
+#else
 constexpr int kIntegerAccumulators = 24, kIntegerTileRows = 12;
+#endif
 
 struct Vec {
   __m512 all;
@@ -51,13 +56,22 @@ FG_INLINE Vec load_float16(const std::byte* from) {
   return {_mm512_cvtph_ps(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(from)))};
 }
 
+FG_INLINE void store_float16(uint16_t* to, Vec a) {
+  _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), _mm512_cvtps_ph(a.all, 0));
+}
+
+FG_INLINE Vec load_bfloat16(const uint16_t* from) {
+  const __m256i halves = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from));
+  return shift_bits_left<16>({_mm512_castsi512_ps(_mm512_cvtepu16_epi32(halves))});
+}
+
 FG_INLINE void store_low_bytes(std::byte* to, Vec a) {
   _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm512_cvtepi32_epi8(bits(a)));
 }
 
 // The rest needs BF16 or VNNI. kernels.cc puts other kernels in their place where those are
 // missing.
-#ifdef FG_AVX512_BF16
+#if defined(FG_AVX512_BF16) && !defined(FG_WITHOUT_VNNI)
 #define FG_HAS_BFLOAT16_DOT
 
 FG_INLINE Vec to_bfloat16_pairs(Vec first, Vec second) {
@@ -73,21 +87,55 @@ struct Ints {
   __m512i all;
 };
 
-// VNNI multiplies unsigned bytes by signed ones.
-constexpr int kBytesOffset = 128, kLevelsOffset = 64;
+// The instructions multiply unsigned bytes by signed ones.
+constexpr int kLevelsOffset = 64;
 
 FG_INLINE Ints splat_ints(int32_t x) { return {_mm512_set1_epi32(x)}; }
 FG_INLINE Vec to_floats(Ints a) { return {_mm512_cvtepi32_ps(a.all)}; }
 
-FG_INLINE Ints load_bytes(const std::byte* line) {
-  return {_mm512_xor_si512(_mm512_loadu_si512(line), _mm512_set1_epi8(-128))};
-}
+FG_INLINE Ints load_signed(const std::byte* line) { return {_mm512_loadu_si512(line)}; }
 
 FG_INLINE Ints load_levels(const std::byte* line, int half) {
   const __m512i both = _mm512_loadu_si512(line);
   const __m512i indices =
       _mm512_and_si512(half ? _mm512_srli_epi32(both, 4) : both, _mm512_set1_epi8(15));
   return {_mm512_shuffle_epi8(_mm512_broadcast_i32x4(offset_levels(kLevelsOffset)), indices)};
+}
+
+#ifdef FG_WITHOUT_VNNI
+// Pairs are added in 16 bits, so as in avx2.h the weights' signs go to the row.
+struct Bytes {
+  Ints sizes;
+  __mmask64 negative;
+};
+
+constexpr int kBytesOffset = 0;
+
+FG_INLINE Bytes load_bytes(const std::byte* line) {
+  const __m512i bytes = _mm512_loadu_si512(line);
+  return {{_mm512_abs_epi8(bytes)}, _mm512_movepi8_mask(bytes)};
+}
+
+FG_INLINE Ints dot(Ints small, Ints x, Ints sum) {
+  const __m512i fours =
+      _mm512_madd_epi16(_mm512_maddubs_epi16(small.all, x.all), _mm512_set1_epi16(1));
+#ifdef FG_SIMDE
+  return {_mm512_add_epi32(sum.all, fours)};
+#else
+  asm("vpaddd %1, %0, %0" : "+v"(sum.all) : "v"(fours));  // so that GCC copies no sum
+  return sum;
+#endif
+}
+
+FG_INLINE Ints dot(const Bytes& weights, Ints x, Ints sum) {
+  const __m512i zero = _mm512_setzero_si512();
+  return dot(weights.sizes, {_mm512_mask_sub_epi8(x.all, weights.negative, zero, x.all)}, sum);
+}
+#else
+constexpr int kBytesOffset = 128;
+
+FG_INLINE Ints load_bytes(const std::byte* line) {
+  return {_mm512_xor_si512(_mm512_loadu_si512(line), _mm512_set1_epi8(-128))};
 }
 
 FG_INLINE Ints dot(Ints weights, Ints x, Ints sum) {
@@ -99,5 +147,8 @@ FG_INLINE Ints dot(Ints weights, Ints x, Ints sum) {
   return sum;
 #endif
 }
+#endif
 
-}  // namespace fg::cpu::avx512
+FG_INLINE Ints dot_positive(Ints weights, Ints x, Ints sum) { return dot(x, weights, sum); }
+
+}  // namespace fg::cpu::FG_ISA

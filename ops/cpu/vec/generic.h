@@ -91,6 +91,19 @@ FG_INLINE Vec load_float16(const std::byte* from) {
   return load(lanes);
 }
 
+// The values must lie within the range of float16.
+FG_INLINE void store_float16(uint16_t* to, Vec x) {
+  float lanes[kPanel];
+  store(lanes, x);
+  for (int i = 0; i < kPanel; ++i) to[i] = to_float16(lanes[i]);
+}
+
+FG_INLINE Vec load_bfloat16(const uint16_t* from) {
+  float lanes[kPanel];
+  for (int i = 0; i < kPanel; ++i) lanes[i] = from_bfloat16(from[i]);
+  return load(lanes);
+}
+
 // The lowest byte of each lane's bits.
 FG_INLINE void store_low_bytes(std::byte* to, Vec x) {
   float lanes[kPanel];
@@ -139,6 +152,12 @@ FG_INLINE Ints dot(const Ints& weights, const Ints& x, Ints sum) {
       sum.lanes[i] += int16_t(int8_t(weights.lanes[i] >> shift) * factor);
   }
   return sum;
+}
+
+// As load_bytes and dot, but with no offset, for an x whose bytes are from 0 to 127.
+FG_INLINE Ints load_signed(const std::byte* line) { return load_bytes(line); }
+FG_INLINE Ints dot_positive(const Ints& weights, const Ints& x, Ints sum) {
+  return dot(weights, x, sum);
 }
 
 }  // namespace fg::cpu::generic

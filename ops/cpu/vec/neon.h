@@ -89,6 +89,20 @@ FG_INLINE Vec load_float16(const std::byte* from) {
   return {four(0), four(4), four(8), four(12)};
 }
 
+FG_INLINE void store_float16(uint16_t* to, Vec x) {
+  const auto four = [&](int i, float32x4_t p) {
+    vst1_u16(to + i, vreinterpret_u16_f16(vcvt_f16_f32(p)));
+  };
+  four(0, x.a), four(4, x.b), four(8, x.c), four(12, x.d);
+}
+
+FG_INLINE Vec load_bfloat16(const uint16_t* from) {
+  const auto four = [&](int i) {
+    return vreinterpretq_f32_u32(vshll_n_u16(vld1_u16(from + i), 16));
+  };
+  return {four(0), four(4), four(8), four(12)};
+}
+
 FG_INLINE void store_low_bytes(std::byte* to, Vec x) {
   const auto eight = [](float32x4_t p, float32x4_t q) {
     return vmovn_u16(vcombine_u16(vmovn_u32(bits(p)), vmovn_u32(bits(q))));
@@ -134,5 +148,8 @@ FG_INLINE Ints dot(Bytes w, Ints x, Ints sum) {
   return {vdotq_s32(sum.a, w.a, four), vdotq_s32(sum.b, w.b, four), vdotq_s32(sum.c, w.c, four),
           vdotq_s32(sum.d, w.d, four)};
 }
+
+FG_INLINE Bytes load_signed(const std::byte* line) { return load_bytes(line); }
+FG_INLINE Ints dot_positive(Bytes w, Ints x, Ints sum) { return dot(w, x, sum); }
 
 }  // namespace fg::cpu::neon

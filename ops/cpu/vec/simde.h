@@ -28,6 +28,15 @@ Result widen_float16(const Vector& a) {
   return build<Result, float>([&](size_t i) { return from_float16(lanes<uint16_t>(a)[i]); });
 }
 
+template <class Result, class Vector>
+Result narrow_to_float16(const Vector& a, int /*rounding*/) {
+  return build<Result, uint16_t>([&](size_t i) { return to_float16(lanes<float>(a)[i]); });
+}
+
+inline __m512i widen_uint16(const __m256i& a) {
+  return build<__m512i, uint32_t>([&](size_t i) { return lanes<uint16_t>(a)[i]; });
+}
+
 template <class Result, class Lane>
 Result convert_int32(const __m512i& a) {
   return build<Result, Lane>([&](size_t i) { return lanes<int32_t>(a)[i]; });
@@ -49,12 +58,19 @@ inline __m512 dot_bfloat16(const __m512& sum, const __m512& a, const __m512& b) 
 
 #undef _mm256_cvtph_ps
 #undef _mm512_cvtph_ps
+#undef _mm256_cvtps_ph
+#undef _mm512_cvtps_ph
+#undef _mm512_cvtepu16_epi32
 #undef _mm512_cvtepi32_ps
 #undef _mm512_cvtepi32_epi8
 #define _mm256_cvtph_ps portable::widen_float16<__m256>
 #define _mm512_cvtph_ps portable::widen_float16<__m512>
+#define _mm256_cvtps_ph portable::narrow_to_float16<__m128i>
+#define _mm512_cvtps_ph portable::narrow_to_float16<__m256i>
+#define _mm512_cvtepu16_epi32 portable::widen_uint16
 #define _mm512_cvtepi32_ps portable::convert_int32<__m512, float>
 #define _mm512_cvtepi32_epi8 portable::convert_int32<__m128i, uint8_t>
 #define _mm512_cvtne2ps_pbh portable::narrow_to_bfloat16
 #define _mm512_dpbf16_ps portable::dot_bfloat16
 #define __m512bh __m512
+#define __mmask64 simde__mmask64

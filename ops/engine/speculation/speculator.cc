@@ -7,6 +7,8 @@ namespace {
 
 // With about this many rows, a pass's arithmetic takes as long as reading its weights.
 constexpr int kCheckedRows = 8;
+// A caller's prediction is right for longer than other guesses, so it may fill a product's tile.
+constexpr int kPredictedRows = 12;
 // What one more row adds to a pass, as a share of a pass of one row.
 constexpr double kRowCost = 0.05;
 
@@ -30,10 +32,17 @@ Plan best_plan(double chance, double cost, int most) {
 
 }  // namespace
 
-int Speculator::plan(SequenceGroup& group, int most, const Draft*& draft) {
+int Speculator::plan(SequenceGroup& group, int rows, const Draft*& draft) {
   const Options& options = group.options();
-  most = std::min(most, group.max_draft_tokens());
-  if (most == 0 || !options.speculates) return 0;
+  const int room = group.max_draft_tokens();
+  if (room == 0) return 0;
+  Tokens predicted = group.predicted_tokens(std::min(kPredictedRows / rows - 1, room));
+  if (!predicted.empty()) {
+    group.set_draft_tokens(std::move(predicted));
+    return 0;
+  }
+  if (!options.speculates) return 0;
+  const int most = std::min(kCheckedRows / rows - 1, room);
 
   const NgramMatch match = group.find_ngram_match(most);
   // The longer the match, the likelier it is to continue.
@@ -65,8 +74,7 @@ void Speculator::propose(const std::vector<SequenceGroup*>& running, PagePool& p
   const Draft* draft = nullptr;
   std::vector<std::pair<SequenceGroup*, int>> wanted;
   for (SequenceGroup* group : running) {
-    if (const int count = plan(*group, int(kCheckedRows / rows) - 1, draft))
-      wanted.emplace_back(group, count);
+    if (const int count = plan(*group, int(rows), draft)) wanted.emplace_back(group, count);
   }
   if (draft && draft != current_draft_)
     draft_transformer_.emplace((current_draft_ = draft)->model, backend_, nullptr);

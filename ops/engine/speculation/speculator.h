@@ -1,6 +1,6 @@
-// Speculative decoding: proposes the next few tokens, by prompt lookup or with a draft model, so
-// that one pass of the real weights can verify them all. It changes only how many steps a text
-// takes, never the text.
+// Speculative decoding: proposes the next few tokens, from the caller's prediction, by prompt
+// lookup or with a draft model, so that one pass of the real weights can verify them all. It
+// changes only how many steps a text takes, never the text.
 #pragma once
 
 #include <optional>
@@ -20,9 +20,10 @@ class Speculator {
   void propose(const std::vector<SequenceGroup*>& running, PagePool& pages);
 
  private:
-  // Returns how many tokens the draft model should propose. It is 0 if prompt lookup has supplied
-  // them, or if none are worth it.
-  int plan(SequenceGroup& group, int most, const Draft*& draft);
+  // Returns how many tokens the draft model should propose. It is 0 if the prediction or prompt
+  // lookup has supplied them, or if none are worth it. `rows` is the size of the pass without draft
+  // tokens.
+  int plan(SequenceGroup& group, int rows, const Draft*& draft);
 
   Backend& backend_;
   DerivedWeights& derived_;

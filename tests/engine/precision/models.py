@@ -74,7 +74,7 @@ model = cache(Model)
 
 @cache
 def engine(name, precision="float32", vocabulary=VOCABULARY):
-    return Engine(model(name, vocabulary).pack(precision), 1)
+    return Engine(replace(model(name, vocabulary).pack(precision), prefix_cache=0), 1)
 
 
 def forward(engine, item, **options):

@@ -15,8 +15,8 @@ from tests.support.reference_processors import log_softmax
 GREEDY = {"task": "greedy", "max_new_tokens": 200}
 
 
-def new_engine(name="decoder", threads=1):
-    return Engine(tiny_model(name).packed, threads)
+def new_engine(name="decoder", threads=1, prefix_cache=0):
+    return Engine(replace(tiny_model(name).packed, prefix_cache=prefix_cache), threads)
 
 
 def tokens_computed(engine, inputs, **options):
@@ -56,10 +56,10 @@ def test_an_input_whose_beams_have_ended_leaves_the_batch():
 
 
 def test_a_static_prompt_is_computed_once():
-    engine, inputs = new_engine(), [Input([7, 8]), Input([9])]
+    engine, inputs = new_engine(prefix_cache=None), [Input([7, 8]), Input([9])]
     options = {"task": "greedy", "max_new_tokens": 1, "static_prompt": list(range(50))}
     assert tokens_computed(engine, inputs, **options) == 50 + 3
-    assert tokens_computed(engine, inputs, **options) == 3
+    assert tokens_computed(engine, [Input([5, 8]), Input([4])], **options) == 3
 
 
 def test_the_cache_follows_the_tokens_that_exist():

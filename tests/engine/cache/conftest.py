@@ -1,0 +1,1 @@
+from tests.engine.precision.conftest import isa  # noqa: F401
