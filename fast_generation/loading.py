@@ -64,7 +64,7 @@ def check_arguments(precision: str, threads: int | None, draft: str | None) -> N
     thread_count(threads)
 
 
-@blamed_on(code="invalid_source")
+@blamed_on(option="source", code="invalid_source")
 def open_source(source: Any, tokenizer: Any, precision: str) -> Contents:
     if is_export(source):
         export = read_export(source, tokenizer)

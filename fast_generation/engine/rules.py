@@ -33,6 +33,13 @@ class Limits:
     threads: int
     length: int
     top_log_probs: int
+    layers: int
+    heads: int
+    head_size: int
+    width: int
+    """Of hidden states and feed-forward layers."""
+    rows: int
+    """Of a vocabulary, or a table of positions."""
 
 
 @functools.cache

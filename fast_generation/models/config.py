@@ -7,6 +7,7 @@ from numbers import Integral, Real
 from typing import Any, NoReturn, TypeVar
 
 from fast_generation.common.kinds import show
+from fast_generation.engine.rules import limits
 from fast_generation.spec import Activation
 
 T = TypeVar("T")
@@ -23,7 +24,7 @@ ACTIVATIONS: dict[str, Activation] = {
 }
 
 # The engine's limits. They are checked here too, before a config's sizes allocate any memory.
-MOST_LAYERS, MOST_HEADS, WIDEST_HEAD, WIDEST, MOST_ROWS = 1024, 512, 512, 2**18, 2**24
+LIMITS = limits()
 
 
 class Config:
@@ -44,7 +45,7 @@ class Config:
         raise ValueError(f"{key} in the model's config is {found}; it must be {wanted}")
 
     def size(
-        self, key: str, default: int | None = None, *, least: int = 1, most: int = MOST_ROWS
+        self, key: str, default: int | None = None, *, least: int = 1, most: int = LIMITS.rows
     ) -> int:
         value = self.get(key, default)
         if isinstance(value, bool) or not (
@@ -54,21 +55,23 @@ class Config:
         return int(value)
 
     def width(self, key: str, default: int | None = None) -> int:
-        return self.size(key, default, most=WIDEST)
+        return self.size(key, default, most=LIMITS.width)
 
     def layers(self, key: str, default: int | None = None) -> int:
-        return self.size(key, default, most=MOST_LAYERS)
+        return self.size(key, default, most=LIMITS.layers)
 
     def divisor(self, key: str, whole: int, default: int | None = None) -> int:
-        if whole % (value := self.size(key, default, most=MOST_HEADS)):
+        if whole % (value := self.size(key, default, most=LIMITS.heads)):
             self.refuse(key, f"a divisor of {whole}")
         return value
 
     def heads(self, key: str, hidden: int, alias: str | None = None) -> int:
         """Returns the number of attention heads, which must divide the hidden size."""
         heads = self.divisor(key, hidden)
-        if hidden // heads > WIDEST_HEAD:
-            self.refuse(key, f"enough to keep a head within {WIDEST_HEAD} of the {hidden} channels")
+        if hidden // heads > LIMITS.head_size:
+            self.refuse(
+                key, f"enough to keep a head within {LIMITS.head_size} of the {hidden} channels"
+            )
         if alias:
             self.agree(alias, key)
         return heads

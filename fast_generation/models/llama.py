@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from fast_generation.checkpoints import Checkpoint
 from fast_generation.models.blueprint import Blueprint, make_stack
-from fast_generation.models.config import MOST_HEADS, MOST_ROWS, WIDEST_HEAD, Config
+from fast_generation.models.config import LIMITS, Config
 from fast_generation.models.parts import attention, grouped_qkv_columns, rotary_frequencies
 from fast_generation.spec import Spec
 
@@ -46,7 +46,7 @@ def _rotary(checkpoint: Checkpoint, size: int) -> tuple[Frequencies, int]:
         kind = "llama3" if rope.get("rope_type") == "llama3" else kind
         factor = config.number("rope_scaling_factor", 1.0)
         if kind in ("linear", "ntk"):
-            positions = min(int(positions * factor), MOST_ROWS)
+            positions = min(int(positions * factor), LIMITS.rows)
     else:  # PaddleNLP's Qwen2 reads no scaling
         return rotary_frequencies(size, base), positions
     if kind == "ntk":
@@ -65,11 +65,11 @@ def describe(checkpoint: Checkpoint) -> Blueprint:
     hidden = config.width("hidden_size")
     if config.get("layer_types") and not paddle:
         config.require(layer_types=["full_attention"] * config.layers("num_hidden_layers"))
-    heads = config.size("num_attention_heads", most=MOST_HEADS)
+    heads = config.size("num_attention_heads", most=LIMITS.heads)
     given = not paddle and config.get("head_dim") is not None
     head_size = config.size("head_dim") if given else hidden // heads
-    if head_size % 2 or not 0 < head_size <= WIDEST_HEAD:
-        wanted = f"such that a head's size is even, and from 2 to {WIDEST_HEAD}"
+    if head_size % 2 or not 0 < head_size <= LIMITS.head_size:
+        wanted = f"such that a head's size is even, and from 2 to {LIMITS.head_size}"
         config.refuse("head_dim" if given else "num_attention_heads", wanted)
     frequencies, positions = _rotary(checkpoint, head_size)
     stack = make_stack(

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from fast_generation.checkpoints import Checkpoint
 from fast_generation.models.blueprint import Blueprint, encoder_decoder_spec, make_stack
-from fast_generation.models.config import ACTIVATIONS, MOST_HEADS, WIDEST_HEAD, Config
+from fast_generation.models.config import ACTIVATIONS, LIMITS, Config
 from fast_generation.models.parts import shared_embedding
 from fast_generation.spec import Stack
 
@@ -51,8 +51,8 @@ def _stack(checkpoint: Checkpoint, side: str) -> Stack:
         )
     return make_stack(
         config.width("d_model"),
-        config.size("num_heads", most=MOST_HEADS),
-        head_size=config.size("d_kv", most=WIDEST_HEAD),
+        config.size("num_heads", most=LIMITS.heads),
+        head_size=config.size("d_kv", most=LIMITS.head_size),
         layers=layers if side == "encoder" else config.layers("num_decoder_layers", layers),
         ffn_size=config.width("d_ff"),
         vocab_size=config.size("vocab_size"),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from fast_generation.checkpoints import Checkpoint
 from fast_generation.models.blueprint import Blueprint, make_stack
-from fast_generation.models.config import MOST_ROWS, Config
+from fast_generation.models.config import LIMITS, Config
 from fast_generation.models.parts import paddle_layer
 from fast_generation.spec import Spec
 
@@ -18,7 +18,7 @@ _BANNED = {
 def _banned_tokens(checkpoint: Checkpoint, vocabulary: int) -> tuple[int, ...]:
     """Returns the ids that the model bans, except those that lie outside its vocabulary."""
     ids = {
-        Config(checkpoint.config).size(key, usual, least=-MOST_ROWS)
+        Config(checkpoint.config).size(key, usual, least=-LIMITS.rows)
         for key, usual in _BANNED[checkpoint.family].items()
         if checkpoint.config.get(key, usual) is not None
     }

@@ -57,6 +57,11 @@ fg_status fg_rules(const char** json) {
                  R"(},"head_gains":[)", comma_separated(kHeadGains, quoted),
                  R"(],"limits":{"threads":)", kMaxThreads,
                  R"(,"length":)", kMaxLength,
+                 R"(,"layers":)", kMaxLayers,
+                 R"(,"heads":)", kMaxHeads,
+                 R"(,"head_size":)", kMaxHeadSize,
+                 R"(,"width":)", kMaxWidth,
+                 R"(,"rows":)", kMaxRows,
                  R"(,"top_log_probs":)", kMaxTopLogProbs, "}}");
     // clang-format on
     *json = reply.c_str();

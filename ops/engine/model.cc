@@ -9,7 +9,6 @@ namespace fg {
 namespace {
 
 constexpr int kFormat = 1;
-constexpr int kMaxLayers = 1024, kMaxWidth = 1 << 18, kMaxHeads = 512, kMaxRows = 1 << 24;
 
 // Hands out each named tensor once, after checking its size.
 class Tensors {

@@ -10,6 +10,8 @@
 
 namespace fg {
 
+constexpr int kMaxLayers = 1024, kMaxWidth = 1 << 18, kMaxHeads = 512, kMaxRows = 1 << 24;
+
 enum class NormPlacement { kPre, kPost, kParallel };
 
 // A draft may take at most 30% of the size of the matrices that it copies.

@@ -45,4 +45,13 @@ def test_the_heads_gain_is_the_nearest_norm():
 
 
 def test_limits():
-    assert rules.limits() == rules.Limits(threads=256, length=1_048_576, top_log_probs=20)
+    assert rules.limits() == rules.Limits(
+        threads=256,
+        length=1_048_576,
+        top_log_probs=20,
+        layers=1024,
+        heads=512,
+        head_size=512,
+        width=262_144,
+        rows=16_777_216,
+    )
