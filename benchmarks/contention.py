@@ -21,6 +21,7 @@ from benchmarks.tables import trust
 from benchmarks.workloads import GPT2, Batch, prompts
 from fast_generation import checkpoints, models
 from fast_generation.engine import Engine, Input
+from fast_generation.engine.caching import Caching
 from fast_generation.spec import PackedModel
 
 # Each case gives the CPUs to use (None for all), the processes, and the engines in each process.
@@ -59,7 +60,8 @@ def _turn(pipes: list[Connection], name: str, tokens: int, _round: int) -> dict[
 
 
 def measure(run: Run, model_name: str = GPT2.name) -> dict[str, Any]:
-    model, results = models.pack(checkpoints.open_checkpoint(model_name), "float32"), {}
+    packed = models.pack(checkpoints.open_checkpoint(model_name), "float32")
+    model, results = Caching(prefix_cache=0).apply(packed), {}
     rows, context = prompts()[:1], multiprocessing.get_context("fork")
     for case, (cpus, processes, engines) in _CASES.items():
         say(f"timing {case.lower()}")

@@ -79,7 +79,7 @@ def _peer(case: Case, folder: Path, device: str, compiled: bool) -> Generate:
 
 def _load(folder: Path, device: str, precision: str) -> fg.Generator:
     # Use no draft, because random weights give repetitive text that is too easy to guess.
-    return fg.load(folder, device=device, precision=precision, draft=None)
+    return fg.load(folder, device=device, precision=precision, draft=None, prefix_cache=0)
 
 
 def _race(case: Case, ours: fg.Generator, peer: Generate, rounds: int) -> tuple[float, float]:

@@ -87,9 +87,10 @@ def _times(run: Run, replies: dict[str, dict[int, Reply]]) -> dict[str, Any]:
 
 def measure(run: Run) -> dict[str, Any]:
     say("timing the HTTP server")
+    flags = ("--draft", "none", "--prefix-cache", 0, "--threads", run.threads)
     with (
         start(ours(), GPT2, run.threads) as worker,
-        serve(GPT2.name, "--draft", "none", "--threads", run.threads) as server,
+        serve(GPT2.name, *flags) as server,
         contextlib.closing(asyncio.new_event_loop()) as loop,
     ):
         calls = partial(_calls, worker, _Clients(server, loop))

@@ -15,6 +15,7 @@ from statistics import median, quantiles
 from typing import Any
 
 from benchmarks.http_client import Answer, Connection, Server, serve
+from benchmarks.soak import PREFIX_CACHE_BYTES
 from benchmarks.tables import server as tables
 from benchmarks.workloads import articles
 
@@ -106,7 +107,8 @@ class _Soak:
 
 
 def measure(model: str, seconds: float) -> dict[str, Any]:
-    with serve(model, "--max-queue", _QUEUE, "--max-body-bytes", _BODY_BYTES) as server:
+    limits = ("--max-queue", _QUEUE, "--max-body-bytes", _BODY_BYTES)
+    with serve(model, *limits, "--prefix-cache", PREFIX_CACHE_BYTES) as server:
         soak = _Soak(server, seconds)
         asyncio.run(soak.run())
     if len(soak.probes) < 2:

@@ -19,6 +19,7 @@ from benchmarks.engines.adapter import timed
 from benchmarks.tables import trust
 from benchmarks.workloads import articles
 
+PREFIX_CACHE_BYTES = 16 << 20  # small enough to be full when the warm-up ends
 _WARM_UP, _CALLS_A_PROBE = 500, 20
 _WORDS = " ".join(articles()).split()
 _PROBE = {"inputs": " ".join(_WORDS[:20]), "max_new_tokens": 16, "min_new_tokens": 16}
@@ -110,7 +111,8 @@ def main() -> None:
     if arguments.calls < (least := _WARM_UP + _CALLS_A_PROBE):
         parser.error(f"--calls must be {least} or more, since the first {_WARM_UP} only warm up")
     saved = json.loads(arguments.results.read_text()) if arguments.results else {}
-    result = measure([fg.load(name) for name in arguments.models], arguments.calls)
+    generators = [fg.load(name, prefix_cache=PREFIX_CACHE_BYTES) for name in arguments.models]
+    result = measure(generators, arguments.calls)
     print(trust.soak(result))
     if arguments.results:
         arguments.results.write_text(json.dumps(saved | {"soak": result}) + "\n")

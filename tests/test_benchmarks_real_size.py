@@ -3,6 +3,7 @@
 import pytest
 
 from benchmarks import real_size, report
+from benchmarks.engines import ENGINES, REAL_SIZE_ENGINES
 from benchmarks.engines.ours import Generator
 from benchmarks.limits import Peak
 from benchmarks.processes import Setup
@@ -64,6 +65,12 @@ def test_engines_read_the_same_text_and_rounds_do_not():
     assert len({row[0] for rows in workers["int8"].calls for row in rows}) == 3 * 16
     assert result["engines"]["openvino-int8"]["same_first_tokens"] == [0, 3 * 16]
     assert problems == []
+
+
+def test_only_real_size_has_our_prefix_cache_on():
+    setups = [setup for engine in ENGINES.values() for setup in engine.setups]
+    assert {s.arguments["prefix_cache"] for s in setups if s.adapter == "ours:Generator"} == {0}
+    assert REAL_SIZE_ENGINES[0].setups[0].arguments["prefix_cache"] == "auto"
 
 
 def test_a_short_answer_is_noticed():

@@ -30,10 +30,11 @@ class Engine:
 
 
 def ours(precision: str = "float32", draft: str | None = None, isa: str | None = None) -> Setup:
+    """The setup of `Generator`. Its prefix cache is off, because rounds repeat their texts."""
     return Setup(
         "ours:Generator",
         environment={"FAST_GENERATION_ISA": isa} if isa else {},
-        arguments={"precision": precision, "draft": draft},
+        arguments={"precision": precision, "draft": draft, "prefix_cache": 0},
     )
 
 
@@ -143,7 +144,7 @@ def _with_prefix_cache(engine: Engine, value: object) -> Engine:
 
 # The engines of the real-size workloads, each with its prefix cache on. Ours comes first.
 REAL_SIZE_ENGINES = (
-    ENGINES["int8"],
+    _with_prefix_cache(ENGINES["int8"], "auto"),
     ENGINES["openvino-int8"],
     replace(_with_prefix_cache(ENGINES["llama.cpp-q8_0"], True), slow=True),
 )

@@ -9,6 +9,7 @@ from typing import Any
 from benchmarks.engines.adapter import Streamed, Verdicts, timed, verdicts
 from benchmarks.workloads import Batch, Search
 from fast_generation import checkpoints, engine, load, models
+from fast_generation.engine.caching import Caching
 
 
 class Generator:
@@ -46,7 +47,7 @@ class Engine:
 
     def __init__(self, model: str, threads: int, precision: str) -> None:
         packed = models.pack(checkpoints.open_checkpoint(model), precision)
-        self._engine = engine.Engine(packed, threads, draft=None)
+        self._engine = engine.Engine(Caching(prefix_cache=0).apply(packed), threads, draft=None)
 
     def generate(
         self, rows: Batch, limits: list[int], options: dict[str, Any]

@@ -48,7 +48,7 @@ class Native:
 class Accelerated(Native):
     def __init__(self, model: str, threads: int) -> None:
         super().__init__(model, threads)
-        fg.accelerate(self._model, threads=threads)
+        fg.accelerate(self._model, threads=threads, prefix_cache=0)
 
     def _run(self, input_ids: paddle.Tensor, options: dict[str, Any]) -> paddle.Tensor:
         return self._model.generate(input_ids, use_fast=True, **options)[0]
@@ -58,7 +58,9 @@ class Wrapper(Native):
     def __init__(self, model: str, threads: int, **keywords: Any) -> None:
         super().__init__(model, threads)
         wrapper = getattr(fg, _WRAPPERS[self._config.model_type])
-        self._model = wrapper(self._model, threads=threads, take_weights=True, **keywords)
+        self._model = wrapper(
+            self._model, threads=threads, take_weights=True, prefix_cache=0, **keywords
+        )
 
     def _run(self, input_ids: paddle.Tensor, options: dict[str, Any]) -> paddle.Tensor:
         if "num_beams" in options:  # [time, batch, slot], best first
