@@ -65,8 +65,8 @@ class Generator:
 
     @property
     def stats(self) -> dict[str, int]:
-        """The `prefix_cache_bytes` that are kept, the `cache_bytes` that only running requests
-        hold, and the `passes` and `tokens_computed` so far."""
+        """The `prefix_cache_bytes` that are kept, the `cache_bytes` that running requests
+        use, and the `passes` and `tokens_computed` so far."""
         state = self._engine.info()
         names = ("cache_bytes", "prefix_cache_bytes", "passes", "tokens_computed")
         return {name: state[name] for name in names}
@@ -103,7 +103,7 @@ class Generator:
         """As `generate`, without blocking the event loop. Cancelling the task cancels the call."""
         call = await asyncio.to_thread(self._prepare, inputs, options)
         with _progress_bar(call.inputs, progress) as show:
-            submission = await submit_in_thread(self._engine, call, keep_rows=False)
+            submission = await submit_in_thread(self._engine, call)
             results = await submission.aresults(show)
         call.warn_if_cut(results)
         return results
@@ -134,7 +134,8 @@ class Generator:
             with await submit_in_thread(self._engine, call) as submission:
                 while events := await submission.astep():
                     for piece in (piece for event in events for piece in event.pieces):
-                        yield piece
+                        with submission.tied_to_task():
+                            yield piece
             call.warn_if_cut(list(submission.results()))
 
         return pieces()

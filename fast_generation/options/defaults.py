@@ -71,8 +71,10 @@ class Defaults:
             if name in merged.settings
             and OPTIONS[name].searches[:1] not in ((), (resolved.search,))
         )
-        for name, (value, layer, _) in resolved.settings.items():
-            settings[name] = Setting(kinds.plain(value), min(layer, Layer.DEFAULTS), name)
+        for name, (value, layer, keyword) in resolved.settings.items():
+            # A `sampling_` name would choose the search again, and that is settled below.
+            keyword = name if keyword.startswith("sampling_") else keyword
+            settings[name] = Setting(kinds.plain(value), min(layer, Layer.DEFAULTS), keyword)
         layers = [s.layer for name, s in merged.settings.items() if chooses_search(name, s)]
         layer = min(max(layers, default=Layer.LIBRARY), Layer.DEFAULTS)
         return replace(merged, settings=settings.merge(layer, as_keywords(resolved.engine)))

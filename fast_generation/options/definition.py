@@ -167,7 +167,7 @@ class Options(TypedDict, total=False):
     prefix: Annotated[Prompt | Sequence[Prompt | None] | None, kinds.PER_INPUT, Option(
         "Forced start of the output, for all inputs or each.", stage="input", per_input=True)]
     static_prompt: Annotated[Prompt | None, kinds.PROMPT, Option(
-        "Goes in front of every prompt, and is computed once.")]
+        "Goes in front of every prompt. The prefix cache computes it once.")]
     cache_salt: Annotated[Name, Option(
         "Calls with different salts share nothing in the prefix cache.", since=2)]
     prediction: Annotated[Prompt | Sequence[Prompt | None] | None, kinds.PER_INPUT, Option(

@@ -40,7 +40,7 @@ ADVICE = {
     "kv_cache_dtype cache_type_k cache_type_v": "choose {cache_precision} when the model is loaded",
     "pad_token_id": "inputs and results are unpadded, so leave it out",
     "use_tqdm": "generate, agenerate and score take progress=True",
-    "n_predict": "use {max_new_tokens}",
+    "n_predict predict": "use {max_new_tokens}",
     "temp": "use {temperature}",
     "target_prefix": "use {prefix}, which takes text or ids",
     "truncate_prompt_tokens": "use {truncate}",

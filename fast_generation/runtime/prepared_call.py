@@ -19,6 +19,7 @@ from fast_generation.errors import (
     LengthWarning,
     OptionName,
     blamed_on,
+    restated,
 )
 from fast_generation.options.defaults import Defaults
 from fast_generation.options.layers import Layer
@@ -83,10 +84,11 @@ class PreparedCall:
     ) -> None:
         self.encoder, self.inputs = encoder, inputs
         self._merged = merged = defaults.merge(keywords)
-        self.resolved = merged.resolve(encoder.vocabulary)
+        self.spellings = merged.settings.spellings()
+        with restated(self.spellings):
+            self.resolved = merged.resolve(encoder.vocabulary)
         check_fit(self.resolved, encoder)
         self.settings = settings = self.resolved.settings
-        self.spellings = merged.settings.spellings()
 
         self.options = dict(self.resolved.engine)
         """As the engine takes them."""
@@ -155,17 +157,18 @@ class PreparedCall:
             return
         cut = sum(any(h.finish_reason == "length" for h in one.hypotheses) for one in results)
         if cut:
-            total, (tokens, layer, _) = self._merged.max_total, self.settings["max_new_tokens"]
-            owner = "the checkpoint's" if total or layer is Layer.CHECKPOINT else "the default"
-            limit = f"max_length of {total}" if total else f"limit of {tokens} new tokens"
+            limit = f"the default limit of {self.settings.value('max_new_tokens')} new tokens"
+            if total := self._merged.max_total:
+                limit = f"the checkpoint's max_length of {total}"
             texts = "the text" if len(results) == 1 else f"{cut} of {len(results)} texts"
-            message = f"{owner} {limit} cut {texts}; pass max_new_tokens to choose the limit"
+            message = f"{limit} cut {texts}; pass max_new_tokens to choose the limit"
             warnings.warn(message, LengthWarning, stacklevel=_callers_level())
 
     def _count_prompt(self, name: InputName, row: Input) -> Input:
         """CTranslate2's limits count an included prompt, from its second token on."""
         counted = max(len(row.tokens) - 1, 0)
-        if "max_length" in self.spellings.values():
+        keywords = self.settings.spellings(Layer.DEFAULTS).values()
+        if "max_length" in keywords:
             if 0 < (limit := self.options["max_new_tokens"]) <= counted:
                 raise InvalidValueError(
                     OptionName("max_length"),
@@ -173,7 +176,7 @@ class PreparedCall:
                     ("tokens of ", name, "; raise it, or count only new tokens"),
                 )
             row = dataclasses.replace(row, max_new_tokens=limit - counted)
-        if "min_length" in self.spellings.values():
+        if "min_length" in keywords:
             least = max(self.options["min_new_tokens"] - counted, 0)
             row = dataclasses.replace(row, min_new_tokens=least)
         return row

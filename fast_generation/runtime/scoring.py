@@ -23,7 +23,7 @@ from fast_generation.errors import (
 )
 from fast_generation.options.defaults import Defaults
 from fast_generation.options.definition import SCORING
-from fast_generation.options.layers import Settings, given_settings
+from fast_generation.options.layers import Layer, Settings, given_settings
 from fast_generation.results import Scored
 from fast_generation.runtime.prompt_encoder import PromptEncoder, as_list, one_for_each
 from fast_generation.runtime.windows import Windows
@@ -59,8 +59,10 @@ class ScoringCall:
                     "as well as cache_salt",
                     code="not_applicable",
                 )
-        self._truncate = given.checked("truncate")
         merged = Settings(self._defaults | given)
+        # An export's `truncate` is meant for its graph's prompts, and does not cut a scored text.
+        cuts = "truncate" in merged.spellings(Layer.DEFAULTS)
+        self._truncate = merged.checked("truncate") if cuts else None
         self._options = {name: merged.checked(name) for name in SCORING if name != "truncate"}
 
     def scores(self, engine: Engine) -> Generator[Scored, None, None]:

@@ -131,7 +131,27 @@ class Submission:
         with self:
             while not self.done:
                 for event in await self.astep():
-                    yield event
+                    with self.tied_to_task():
+                        yield event
+
+    @contextlib.contextmanager
+    def tied_to_task(self) -> Iterator[None]:
+        """Cancels this if the current task is cancelled meanwhile.
+
+        It is for the time that an async generator is suspended, when no error would reach it.
+        """
+
+        def follow(task: asyncio.Task[object]) -> None:
+            if task.cancelled():
+                self.cancel()
+
+        if task := asyncio.current_task():
+            task.add_done_callback(follow)
+        try:
+            yield
+        finally:
+            if task:
+                task.remove_done_callback(follow)
 
     def __enter__(self) -> Submission:
         return self
@@ -172,17 +192,14 @@ class Submission:
         return events
 
 
-async def submit_in_thread(
-    engine: Engine, call: PreparedCall, keep_rows: bool = True
-) -> Submission:
-    """Tokenizing can take long, so it runs beside the event loop."""
+async def submit_in_thread(engine: Engine, call: PreparedCall) -> Submission:
+    """Tokenizing can take long, so all of it runs beside the event loop, and its rows are kept."""
 
     def abandon(future: asyncio.Future[Submission]) -> None:
         if not (future.cancelled() or future.exception()):
             future.result().cancel()
 
-    submit = functools.partial(Submission, engine, call, keep_rows=keep_rows)
-    future = asyncio.get_running_loop().run_in_executor(None, submit)
+    future = asyncio.get_running_loop().run_in_executor(None, Submission, engine, call)
     try:
         return await asyncio.shield(future)
     except asyncio.CancelledError:  # the thread cannot be stopped, so its work is undone later

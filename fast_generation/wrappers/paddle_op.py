@@ -223,6 +223,8 @@ class FusedModel(paddle.nn.Layer):
         snapshot = self._snapshot
         tensors = dict.fromkeys(_INPUTS.values())
         tensors.update({_INPUTS[name]: as_tensor(name, value) for name, value in inputs.items()})
+        if paddle.in_dynamic_mode():  # this layer's weights only ever change with their snapshot
+            options = {**options, "weights_are_fixed": True}
         attributes = {
             "spec": snapshot.spec_json,
             "options": json.dumps({"draft": self.draft, **options}),
@@ -251,7 +253,10 @@ class FusedModel(paddle.nn.Layer):
         """Gives the weights to a program of `paddle.enable_static`, through the global scope."""
         scope = paddle.static.global_scope()
         for buffer in self._buffers.values():
-            scope.var(buffer.name).get_tensor().set(buffer.numpy(), place)
+            tensor = scope.var(buffer.name).get_tensor()
+            tensor.set(buffer.numpy(), place)
+            # The memory may be that of earlier weights, whose engine has copies derived from them.
+            engine_library.load().fg_engine_forget(tensor._ptr())
 
 
 def _keep_if_empty(tensor: Tensor) -> Tensor:

@@ -173,6 +173,7 @@ fg_status fg_submit(fg_engine* handle, const char* options_json, const fg_input*
   return guarded([&] {
     Engine& engine = *open(handle).engine;
     Options options = Options::parse(Json::parse(options_json), engine.model().vocabulary());
+    options.weights_are_fixed = true;
     if (input_count < 0 || input_count > kMaxInputs) {
       refuse(kLimitExceeded, "the job has ", input_count, " inputs; the most is ", kMaxInputs);
     }

@@ -89,6 +89,8 @@ std::pair<Job, PaddedResults> submit_padded(Engine& engine, const Json& options_
   const Model& model = engine.model();
   Options options = Options::parse(options_json, model.vocabulary());
   const BatchFormat format = BatchFormat::parse(layout_json, options);
+  // Whoever loads a graph owns its weights. Naming a size for the cache promises to keep them.
+  options.weights_are_fixed |= model.prefix_cache_bytes >= 0;
   if (format.slots != BatchFormat::Slots::kFlat) options.num_return_sequences = options.num_beams;
 
   const Tensor ids(batch.input_ids, "input_ids"), states(batch.encoder_output, "encoder_output");

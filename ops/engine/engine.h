@@ -3,7 +3,6 @@
 // a job runs the loop for all jobs, so an idle engine costs nothing and survives a fork.
 #pragma once
 
-#include <algorithm>
 #include <chrono>
 #include <functional>
 #include <memory>
@@ -32,10 +31,7 @@ class Engine {
   const Backend& backend() const { return *backend_; }
   const ModelRunner& runner() const { return runner_; }
   const PrefixCache& prefixes() const { return prefixes_; }
-  // The pages that only running requests hold.
-  int64_t cache_bytes() const {
-    return std::max<int64_t>(cache_.decoder.bytes_in_use() - prefixes_.page_bytes(), 0);
-  }
+  int64_t cache_bytes() const { return cache_.decoder.bytes_in_tables(); }
 
   // Queues all inputs, or refuses all. Messages call an input by `noun` and its index. The data of
   // input(i) is copied before input(i + 1) is called.

@@ -102,7 +102,8 @@ struct Reader {
   }
 
   void read_output_limits(Input& input) const {
-    input.prefix = ids(raw.prefix, "prefix"_option, model.vocabulary(), "vocabulary");
+    input.prefix = ids(raw.prefix, options.generates() ? "prefix"_option : "targets"_option,
+                       model.vocabulary(), "vocabulary");
     input.prediction = ids(raw.prediction, "prediction"_option, model.vocabulary(), "vocabulary");
     // The last new token is never fed back, so it needs no position.
     const int used = input.at(int(input.prompt.size()), 0).position;

@@ -5,9 +5,10 @@
 namespace fg {
 
 Page PagePool::take() {
-  auto page = std::make_unique<PageContents>(PageContents{backend_.allocate(page_bytes())});
+  auto page = std::make_unique<PageContents>(
+      PageContents{backend_.allocate(page_bytes()), pages_in_tables_});
   ++pages_in_use_;
-  return Page(page.release(), [this](const PageContents* contents) {
+  return std::shared_ptr<PageContents>(page.release(), [this](const PageContents* contents) {
     --pages_in_use_;
     delete contents;
   });
@@ -15,9 +16,9 @@ Page PagePool::take() {
 
 Slot PageTable::append(PagePool& pool, const TokenInput& input) {
   const int position = length();
-  if (!open_page_ || position % kPageTokens == 0) open_page_ = pool.take();
-  open_page_->inputs[position % kPageTokens] = input;
-  const Device<float> page = open_page_->buffer.as<float>();
+  if (!open_page_.contents() || position % kPageTokens == 0) open_page_ = pool.take();
+  open_page_.contents()->inputs[position % kPageTokens] = input;
+  const Device<float> page = open_page_.contents()->buffer.as<float>();
   if (pages_.empty() || pages_.back() != open_page_) {
     pages_.push_back(open_page_);
     spans_.push_back({page, position, position});

@@ -17,15 +17,39 @@ struct TokenInput {
 
 struct PageContents {
   Buffer buffer;
-  TokenInput inputs[kPageTokens] = {};  // what each lane was computed from
-  int cached_spans = 0;                 // how many of the prefix cache's spans lie in it
+  std::atomic<int64_t>& pages_in_tables;  // its pool's count
+  TokenInput inputs[kPageTokens] = {};    // what each lane was computed from
+  int table_references = 0;
+  int cached_spans = 0;  // how many of the prefix cache's spans lie in it
 };
 
-using Page = std::shared_ptr<PageContents>;
+// A page table's reference to a page. The prefix cache holds the contents without one, so the pool
+// can tell how many pages running requests use.
+class Page {
+ public:
+  Page(std::shared_ptr<PageContents> contents = nullptr) : contents_(std::move(contents)) {
+    if (contents_ && contents_->table_references++ == 0) ++contents_->pages_in_tables;
+  }
+  Page(const Page& other) : Page(other.contents_) {}
+  Page(Page&&) = default;
+  Page& operator=(Page other) noexcept {
+    contents_.swap(other.contents_);
+    return *this;
+  }
+  ~Page() {
+    if (contents_ && --contents_->table_references == 0) --contents_->pages_in_tables;
+  }
+
+  const std::shared_ptr<PageContents>& contents() const { return contents_; }
+  bool operator!=(const Page& other) const { return contents_ != other.contents_; }
+
+ private:
+  std::shared_ptr<PageContents> contents_;
+};
 
 // A PageSpan that keeps its page alive.
 struct SharedSpan {
-  Page page;
+  std::shared_ptr<PageContents> page;
   int begin, end;
 };
 
@@ -35,12 +59,14 @@ class PagePool {
 
   Page take();
   int64_t page_bytes() const { return shape_.page_bytes(); }
+  // Of all pages, and of those that page tables hold.
   int64_t bytes_in_use() const { return pages_in_use_ * page_bytes(); }
+  int64_t bytes_in_tables() const { return pages_in_tables_ * page_bytes(); }
 
  private:
   Backend& backend_;
   CacheShape shape_;
-  std::atomic<int64_t> pages_in_use_ = 0;
+  std::atomic<int64_t> pages_in_use_ = 0, pages_in_tables_ = 0;
 };
 
 struct KvCache {
@@ -54,7 +80,9 @@ class PageTable {
   int length() const { return spans_.empty() ? 0 : spans_.back().end; }
   const std::vector<PageSpan>& spans() const { return spans_; }
 
-  SharedSpan shared_span(size_t i) const { return {pages_[i], spans_[i].begin, spans_[i].end}; }
+  SharedSpan shared_span(size_t i) const {
+    return {pages_[i].contents(), spans_[i].begin, spans_[i].end};
+  }
 
   Slot append(PagePool& pool, const TokenInput& input = {});
   // Appends positions that another table has written. This one must not have written any yet.

@@ -38,6 +38,7 @@ Scheduler::Scheduler(const Backend& backend, const KvCache& cache, PrefixCache& 
 
 void Scheduler::add(const std::vector<std::shared_ptr<Request>>& requests) {
   waiting_.insert(waiting_.end(), requests.begin(), requests.end());
+  weights_may_change_ |= !requests.empty() && !requests[0]->job->options.weights_are_fixed;
 }
 
 void Scheduler::drop_cancelled(bool whole_queue) {
@@ -168,6 +169,7 @@ void Scheduler::retire() {
     return running.request->done || running.preempted || running.request->job->parked;
   });
   if (running_.empty()) release_activations_();
+  if (!has_work() && std::exchange(weights_may_change_, false)) prefixes_.clear();
 }
 
 void Scheduler::park_jobs_except(std::thread::id user) {

@@ -62,7 +62,8 @@ class Scheduler {
   MemoryBudget budget_;
   std::deque<std::shared_ptr<Request>> waiting_;
   RunningList running_;
-  size_t max_running_;  // lowered when memory runs out, and raised as requests end
+  bool weights_may_change_ = false;  // once the engine is idle, which makes cached keys stale
+  size_t max_running_;               // lowered when memory runs out, and raised as requests end
 };
 
 }  // namespace fg

@@ -191,6 +191,7 @@ Options Options::parse(const Json& json, int vocabulary) {
   read_sampling(fields, options);
   read_draft(fields, options);
   options.cache_salt = read_salt(fields);
+  options.weights_are_fixed = fields.flag("weights_are_fixed");
   fields.refuse_unread();
   const bool completes_by_beams = options.task == Task::kAlternatives && options.num_beams > 1;
   if (options.task == Task::kBeam || completes_by_beams) check_beams(options);

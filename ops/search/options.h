@@ -45,6 +45,7 @@ struct Options {
   int32_t start_token, forced_first, forced_last;  // -1: none
   Tokens static_prompt;
   std::string cache_salt;
+  bool weights_are_fixed;  // nobody will write other weights to the same memory after this job
   bool speculates;
   std::optional<Precision> draft;  // if it speculates and this is empty, the engine chooses
 

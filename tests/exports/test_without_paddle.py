@@ -51,7 +51,7 @@ def test_the_command_saves_an_int8_copy_and_paddle_adds_the_graph_in_place(tmp_p
     assert cli.main(["export", str(folder), str(folder)]) == 0
     assert "no graph" not in capsys.readouterr().err
     after, export = manifest_of(folder), read_export(folder)
-    assert (after["format_version"], after["model"]["precision"]) == (1, "int8")
+    assert (after["format_version"], after["model"]["precision"]) == (2, "int8")  # for its cache
     assert after["defaults"] == before["defaults"]
     assert set(after["inherited"]) == set(before["inherited"])
     assert fg.load(folder).generate(prompts) == expected

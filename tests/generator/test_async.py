@@ -76,6 +76,24 @@ def test_cancelling_the_task_cancels_the_request(gpt, streams):
     asyncio.run(main())
 
 
+def test_cancelling_a_task_between_two_pieces_cancels_a_stream_that_is_still_held(gpt):
+    async def main():
+        stream, began = gpt.astream("a", **ENDLESS), asyncio.Event()
+
+        async def read():
+            async for _ in stream:
+                began.set()
+                await asyncio.Event().wait()
+
+        task = asyncio.create_task(read())
+        await began.wait()
+        task.cancel()
+        await asyncio.wait([task])
+        assert_nothing_runs(gpt)
+
+    asyncio.run(main())
+
+
 def test_a_task_that_is_cancelled_while_it_tokenizes_leaves_nothing(gpt, monkeypatch):
     began, may_end, submit = threading.Event(), threading.Event(), gpt._engine.submit
     jobs = []  # held, so that only a cancel can free them

@@ -164,6 +164,7 @@ def test_info():
     info = fg.load(T5, threads=1, device="cpu", draft=None).info
     assert info.pop("weight_bytes") == pytest.approx(4 * 60.5e6, rel=0.02)
     assert info.pop("isa")
+    assert info.pop("prefix_cache") > 0 and info.pop("cache_precision") == "float32"
     assert info == {"device": "cpu", "precision": "float32", "threads": 1, "draft": None}
 
 

@@ -44,6 +44,22 @@ def test_a_view_has_its_own_defaults_and_the_same_engine(gpt):
         gpt.with_defaults(max_new_tokens=0)
 
 
+def test_a_view_does_what_the_call_would(gpt):
+    options = {"max_length": 6, "include_prompt_in_result": True}
+    assert gpt.with_defaults(**options).generate(COUNT) == gpt.generate(COUNT, **options)
+    assert gpt.with_defaults(truncate=3).score(COUNT) == gpt.score(COUNT, truncate=3)
+
+
+def test_errors_name_what_the_caller_wrote(gpt):
+    for call, option in (
+        (lambda: gpt.generate("a", end_token=10**6), "end_token"),
+        (lambda: gpt.score(["a", "b"], [[1], [10**6]]), "targets"),
+    ):
+        with pytest.raises(ValueError, match=option) as caught:
+            call()
+        assert caught.value.option == option
+
+
 def test_each_value_knows_its_layer(tmp_path):
     generator = fg.load(with_settings(GPT, tmp_path, {"do_sample": True, "top_p": 0.5}))
     settings = generator.with_defaults(min_p=0.1).resolve(temperature=2).settings

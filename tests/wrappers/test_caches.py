@@ -3,12 +3,16 @@
 import copy
 import json
 
+import numpy as np
 import paddle
 import pytest
 
 import fast_generation as fg
 from tests.support import tiny_paddle as tiny
-from tests.wrappers.harness import GREEDY, ROWS, inputs, wrap
+from tests.wrappers.harness import GREEDY, ROWS, inputs, native, sequences, wrap
+from tests.wrappers.test_static import static_program
+
+LONG = list(range(5, 25))
 
 
 @pytest.mark.parametrize("cache_precision", ["float32", "int8"])
@@ -47,6 +51,35 @@ def test_accelerate_and_its_copies_use_the_narrow_cache():
     wide, narrow = (fg.accelerate(tiny.build("gpt"), cache_precision=c) for c in ("auto", "int8"))
     assert score(wide) != score(narrow) == score(copy.deepcopy(narrow))
     assert score(narrow) == pytest.approx(score(wide), rel=0.05)
+
+
+def test_a_graph_whose_weights_are_overwritten_uses_no_stale_keys(tmp_path):
+    fg.load_op()
+    models = [tiny.build("gpt", seed) for seed in (0, 1)]
+    folders = [fg.export_model(m, tmp_path / str(i), **GREEDY) for i, m in enumerate(models)]
+    first, second = (paddle.jit.load(str(folder / "model")) for folder in folders)
+    ids = paddle.to_tensor([LONG], "int32")
+    assert sequences(first(ids)[0]) == native(models[0], LONG, 10)
+    first.set_state_dict(dict(zip(first.state_dict(), second.state_dict().values())))
+    assert sequences(first(ids)[0]) == native(models[1], LONG, 10)
+
+
+@pytest.mark.parametrize("prefix_cache", ["auto", 2**20])
+def test_export_params_leaves_no_stale_keys(prefix_cache):
+    models = [tiny.build("gpt", seed) for seed in (0, 1)]
+    cases = [
+        ({name: w.numpy() for name, w in model.state_dict().items()}, native(model, LONG, 10))
+        for model in models
+    ]
+    with static_program() as ids:
+        fast = fg.FasterGPT(type(models[0])(models[0].config), prefix_cache=prefix_cache)
+        output = fast(ids, **GREEDY)
+        executor = paddle.static.Executor(paddle.CPUPlace())
+        executor.run(paddle.static.default_startup_program())
+        for state, expected in cases:
+            fast.export_params(state, paddle.CPUPlace())
+            (result,) = executor.run(feed={"ids": np.array([LONG])}, fetch_list=[output])
+            assert sequences(result) == expected
 
 
 def test_a_prediction_is_refused_by_name():

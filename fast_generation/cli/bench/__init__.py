@@ -24,6 +24,8 @@ class Report:
     """One precision's figures. docs/reference/cli.md defines them."""
 
     precision: str
+    cache_precision: str
+    prefix_cache: int
     draft: str | None
     device: str
     isa: str

@@ -148,7 +148,7 @@ def _predicted_text(prediction: Any) -> str:
     content = prediction.get("content") if isinstance(prediction, dict) else prediction
     parts = content if isinstance(content, list) else [{"text": content}]
     texts = (part.get("text") for part in parts if isinstance(part, dict))
-    return "".join(text for text in texts if isinstance(text, str))
+    return "".join(t for t in texts if isinstance(t, str)).encode(errors="replace").decode()
 
 
 def _check_size(name: str, value: Any) -> None:

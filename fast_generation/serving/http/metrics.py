@@ -21,7 +21,7 @@ class _EngineCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         state = self._generator.stats
         for family, name, meaning in (
-            (GaugeMetricFamily, "cache_bytes", "Keys and values that only running requests hold."),
+            (GaugeMetricFamily, "cache_bytes", "Keys and values that running requests use."),
             (GaugeMetricFamily, "prefix_cache_bytes", "Keys and values in the prefix cache."),
             (CounterMetricFamily, "passes", "Passes through the model, each for a whole batch."),
             (CounterMetricFamily, "tokens_computed", "Tokens in those passes."),

@@ -37,7 +37,9 @@ def test_completion(api, tiny, words):
     assert reply.choices[0].text == tiny.generate(PROMPT, max_new_tokens=16)[0].text
     assert (reply.model, reply.choices[0].finish_reason) == ("tiny", "length")
     count = len(words.encode(PROMPT).ids)
-    assert reply.usage.to_dict() == {
+    usage = reply.usage.to_dict()
+    assert usage.pop("prompt_tokens_details")["cached_tokens"] < count
+    assert usage == {
         "prompt_tokens": count,
         "completion_tokens": 16,
         "total_tokens": count + 16,

@@ -1,5 +1,7 @@
 """The prefix cache and predictions, as the server's clients see them."""
 
+import json
+
 import pytest
 
 import fast_generation as fg
@@ -26,7 +28,9 @@ def test_openais_prediction_changes_only_the_passes(folder, search):
 
         def ask(**fields):
             before, body = generator.stats["passes"], {"prompt": PROMPT, "max_tokens": 12}
-            reply = client.post("/v1/completions", json=body | search | fields).json()
+            reply = client.post(
+                "/v1/completions", content=json.dumps(body | search | fields)
+            ).json()
             return reply["choices"][0]["text"], generator.stats["passes"] - before
 
         text, passes = ask()
@@ -35,3 +39,4 @@ def test_openais_prediction_changes_only_the_passes(folder, search):
             assert same == text
             assert fewer == passes if "num_beams" in search else fewer < passes
         assert ask(prediction={"content": 5}) == (text, passes)
+        assert ask(prediction="\ud800")[0] == text
