@@ -46,7 +46,7 @@ def commands(tmp_path_factory: pytest.TempPathFactory) -> list[dict[str, str]]:
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the missing instructions are x86's")
-@pytest.mark.parametrize("part", ["FG_ISA=avx512", "/kernels.cc", "/memory.cc", "/json.cc"])
+@pytest.mark.parametrize("part", ["FG_ISA=avx512 ", "/kernels.cc", "/memory.cc", "/json.cc"])
 def test_what_depends_on_the_compiler_compiles(part: str, commands: list[dict[str, str]]) -> None:
     (entry,) = (entry for entry in commands if part in entry["command"])
     command = [*shlex.split(entry["command"]), "-fsyntax-only"]
