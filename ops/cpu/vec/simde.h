@@ -61,6 +61,7 @@ inline __m512 dot_bfloat16(const __m512& sum, const __m512& a, const __m512& b) 
 #undef _mm256_cvtps_ph
 #undef _mm512_cvtps_ph
 #undef _mm512_cvtepu16_epi32
+#undef _mm512_madd_epi16  // SIMDe 0.7.4 gives this alias the wrong arguments
 #undef _mm512_cvtepi32_ps
 #undef _mm512_cvtepi32_epi8
 #define _mm256_cvtph_ps portable::widen_float16<__m256>
@@ -68,6 +69,7 @@ inline __m512 dot_bfloat16(const __m512& sum, const __m512& a, const __m512& b) 
 #define _mm256_cvtps_ph portable::narrow_to_float16<__m128i>
 #define _mm512_cvtps_ph portable::narrow_to_float16<__m256i>
 #define _mm512_cvtepu16_epi32 portable::widen_uint16
+#define _mm512_madd_epi16 simde_mm512_madd_epi16
 #define _mm512_cvtepi32_ps portable::convert_int32<__m512, float>
 #define _mm512_cvtepi32_epi8 portable::convert_int32<__m128i, uint8_t>
 #define _mm512_cvtne2ps_pbh portable::narrow_to_bfloat16
