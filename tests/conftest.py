@@ -1,5 +1,7 @@
 """Loaded before every test module."""
 
+import gc
+import os
 import signal
 import zlib  # noqa: F401  Paddle 2.6 exports a zlib of its own, and crashes if that loads first.
 
@@ -12,3 +14,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+# A forked child must not collect its parent's garbage: freeing one of Paddle's executors joins
+# threads that the child does not have, and crashes.
+os.register_at_fork(after_in_child=gc.freeze)
