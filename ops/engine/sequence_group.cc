@@ -88,7 +88,9 @@ void SequenceGroup::schedule(Batch& batch, PagePool& pages, int& prompt_budget) 
   first_query_ = int(batch.queries.size());
   if (computed() == 0 && prompt_budget > 0) find_prompt(batch);
   const int left = int(prompt_.size()) - computed();
-  if (!draft_tokens_.empty() || used_draft_model_) {
+  if (beam_tree_) {
+    beam_tree_->schedule(batch, pages);
+  } else if (!draft_tokens_.empty() || used_draft_model_) {
     schedule_draft_tokens(batch, pages, 0);
   } else if (left <= 0) {
     schedule_hypotheses(batch, pages);
@@ -177,6 +179,10 @@ int SequenceGroup::max_draft_tokens() const {
   return search_ && computed() >= int(prompt_.size()) ? search_->lookahead() : 0;
 }
 
+int SequenceGroup::max_draft_beam_steps() const {
+  return search_ && computed() >= int(prompt_.size()) ? search_->copy_lookahead() : 0;
+}
+
 int SequenceGroup::settled() const { return int(input_.prompt.size() + generated().size()) - 1; }
 
 NgramMatch SequenceGroup::find_ngram_match(int most) const {
@@ -207,13 +213,20 @@ void SequenceGroup::schedule_draft_tokens(Batch& batch, PagePool& pages, int fir
 
 void SequenceGroup::schedule_draft_step(Batch& batch, PagePool& pages) {
   first_query_ = int(batch.queries.size());
-  schedule_draft_tokens(batch, pages, int(draft_tokens_.size()));
-  batch.queries.back().want_log_probs = false;
-  attend_to_source(batch, batch.size() - 1);
-  used_draft_model_ = true;
+  const int first_token = batch.size();
+  if (max_draft_beam_steps() > 0) {
+    if (!beam_tree_) beam_tree_.emplace(*search_, page_tables_, input_, model_.head.masked);
+    beam_tree_->schedule_draft_step(batch, pages);
+  } else {
+    schedule_draft_tokens(batch, pages, int(draft_tokens_.size()));
+    batch.queries.back().want_log_probs = false;
+    used_draft_model_ = true;
+  }
+  attend_to_source(batch, first_token);
 }
 
 bool SequenceGroup::finish_draft_step(const Batch& batch) {
+  if (beam_tree_) return beam_tree_->finish_draft_step(&batch.queries[first_query_]);
   const std::vector<Candidate>& choices = batch.queries[first_query_].candidates;
   // An end token is not proposed, because verification finds it without feeding it.
   if (choices.empty() || options_.is_end(choices[0].token)) return false;
@@ -234,9 +247,31 @@ void SequenceGroup::take_answer(const Query* answers, int count) {
 bool SequenceGroup::finish_step(const Batch& batch) {
   if (query_count_ == 0) return false;
   const Query* answers = batch.queries.data() + first_query_;
+  if (!search_) {
+    take_answer(answers, query_count_);
+  } else if (beam_tree_) {
+    take_tree_answers(answers);
+  } else {
+    take_sequence_answers(answers);
+  }
+  return true;
+}
+
+void SequenceGroup::take_tree_answers(const Query* answers) {
+  int taken = 0;
+  for (; !search_->done(); ++taken) {
+    const std::vector<Query> own = beam_tree_->take_answers(taken, *search_, answers, page_tables_);
+    if (own.empty()) break;
+    take_answer(own.data(), int(own.size()));
+  }
+  acceptance_rate_.add(taken - 1, std::min(taken, beam_tree_->levels() - 1));
+  beam_tree_.reset();
+  if (!search_->done()) follow_rows();
+}
+
+void SequenceGroup::take_sequence_answers(const Query* answers) {
   const int draft_tokens = int(draft_tokens_.size());
   take_answer(answers, query_count_ - draft_tokens);
-  if (!search_) return true;
   // The answer after a draft token counts only if the search chose that very token.
   int right = 0;
   while (right < draft_tokens && !search_->done() && generated().back() == draft_tokens_[right]) {
@@ -246,13 +281,16 @@ bool SequenceGroup::finish_step(const Batch& batch) {
                        used_draft_model_ ? std::min(right + 1, draft_tokens) : 0);
   draft_tokens_.clear();
   used_draft_model_ = false;
-  if (search_->done()) return true;
+  if (search_->done()) return;
   if (draft_tokens > 0) page_tables_[0].truncate(settled());
   cache_ended_samples();
+  follow_rows();
+}
+
+void SequenceGroup::follow_rows() {
   std::vector<int> parents;
   for (const Search::Row& row : search_->rows()) parents.push_back(row.parent);
   page_tables_ = PageTable::reorder(std::move(page_tables_), parents);
-  return true;
 }
 
 void SequenceGroup::report(Results& results, std::vector<float>& values) {

@@ -2,12 +2,14 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "engine/batch.h"
 #include "engine/input.h"
 #include "engine/prefix_cache.h"
 #include "engine/speculation/acceptance_rate.h"
+#include "engine/speculation/beam_tree.h"
 #include "engine/speculation/prediction.h"
 #include "engine/speculation/prompt_lookup.h"
 #include "search/search.h"
@@ -45,6 +47,8 @@ class SequenceGroup {
   // schedule() feeds them too, and finish_step() keeps those that the search would have chosen.
   int next_rows() const;
   int max_draft_tokens() const;
+  // Beam search takes guesses only from a draft model, which guesses a whole step at a time.
+  int max_draft_beam_steps() const;
   NgramMatch find_ngram_match(int most) const;
   Tokens predicted_tokens(int most) { return prediction_.following(generated(), most); }
   void set_draft_tokens(Tokens draft_tokens) { draft_tokens_ = std::move(draft_tokens); }
@@ -70,6 +74,11 @@ class SequenceGroup {
   void attend_to_source(Batch& batch, int first_token) const;
   // How many positions are final: the prompt's, and those of all new tokens but the last.
   int settled() const;
+  // These give the search the answers for its rows, and then for as many guesses as were right.
+  void take_sequence_answers(const Query* answers);
+  void take_tree_answers(const Query* answers);
+  // Makes the page tables follow the rows that the search has now.
+  void follow_rows();
   void take_answer(const Query* answers, int count);
   void ask_search(Batch& batch, int row, int token_index) const;
   void ask_for_top_log_probs(Batch& batch) const;
@@ -89,6 +98,7 @@ class SequenceGroup {
 
   Tokens draft_tokens_;
   bool used_draft_model_ = false;
+  std::optional<BeamTree> beam_tree_;
   AcceptanceRate acceptance_rate_;
   Prediction prediction_;
 

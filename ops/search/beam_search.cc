@@ -51,6 +51,18 @@ class BeamSearch final : public Search {
     }
   }
 
+  int copy_lookahead() const override {
+    if (!options().deterministic || options().num_beam_groups > 1) return 0;
+    return constraints_.max_new_tokens - (options().forced_last >= 0) - length_ - 1;
+  }
+
+  std::unique_ptr<Search> copy() const override {
+    auto other = std::make_unique<BeamSearch>(*this);
+    other->rows_.clear();  // they point to this one's beams
+    other->list_rows();
+    return other;
+  }
+
   void report(Results& results) const override {
     if (!done()) return;
     results.alive.clear();

@@ -58,6 +58,10 @@ class Search {
   // ask_after() fills in its query after `generated`: its new tokens, then some draft tokens.
   virtual int lookahead() const { return 0; }
   virtual void ask_after(const Tokens& /*generated*/, Query& /*query*/) const {}
+  // A search with several rows is drafted by a copy of itself instead, if a row's query follows
+  // from its tokens alone. copy_lookahead() is how many steps that copy can take before it ends.
+  virtual int copy_lookahead() const { return 0; }
+  virtual std::unique_ptr<Search> copy() const { return nullptr; }
   // Takes one answered query per row, and with top_log_probs then one per row about its unedited
   // logits. Throws if no token is left to choose.
   void advance(const Query* answers);

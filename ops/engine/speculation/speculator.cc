@@ -32,10 +32,30 @@ Plan best_plan(double chance, double cost, int most) {
 
 }  // namespace
 
+const Draft* Speculator::draft_for(const Options& options, const Draft* in_use) {
+  const std::optional<Precision> precision =
+      options.draft ? options.draft : derived_.automatic_draft();
+  const Draft* own = precision ? derived_.draft(*precision) : nullptr;
+  return !in_use || in_use == own ? own : nullptr;
+}
+
+int Speculator::plan_beams(const SequenceGroup& group, int rows, const Draft*& draft) {
+  const Options& options = group.options();
+  const Draft* own = options.speculates ? draft_for(options, draft) : nullptr;
+  if (!own) return 0;
+  const int most = std::min(kPredictedRows / rows - 1, group.max_draft_beam_steps());
+  const double cost = own->cost + (rows - 1) * kRowCost;
+  int steps = best_plan(group.acceptance_rate().estimate(), cost, most).draft_tokens;
+  if (options.draft) steps = std::max(steps, 1);
+  if (steps > 0) draft = own;
+  return steps;
+}
+
 int Speculator::plan(SequenceGroup& group, int rows, const Draft*& draft) {
+  if (group.max_draft_beam_steps() > 0) return plan_beams(group, rows, draft);
   const Options& options = group.options();
   const int room = group.max_draft_tokens();
-  if (room == 0) return 0;
+  if (room == 0 || 2 * rows > kCheckedRows) return 0;
   Tokens predicted = group.predicted_tokens(std::min(kPredictedRows / rows - 1, room));
   if (!predicted.empty()) {
     group.set_draft_tokens(std::move(predicted));
@@ -49,11 +69,9 @@ int Speculator::plan(SequenceGroup& group, int rows, const Draft*& draft) {
   const double chance = match.matched / (match.matched + (options.task == Task::kSample ? 6. : 2.));
   const Plan copying = best_plan(chance, 0, int(match.following.size()));
 
-  const std::optional<Precision> precision =
-      options.draft ? options.draft : derived_.automatic_draft();
-  const Draft* own = precision ? derived_.draft(*precision) : nullptr;
+  const Draft* own = draft_for(options, draft);
   Plan drafting;
-  if (own && (!draft || draft == own)) {
+  if (own) {
     drafting = best_plan(group.acceptance_rate().estimate(), own->cost, most);
     // A draft that the caller named is used even when it is not expected to pay.
     if (options.draft) drafting.draft_tokens = std::max(drafting.draft_tokens, 1);
@@ -69,7 +87,7 @@ int Speculator::plan(SequenceGroup& group, int rows, const Draft*& draft) {
 void Speculator::propose(const std::vector<SequenceGroup*>& running, PagePool& pages) {
   int64_t rows = 0;
   for (const SequenceGroup* group : running) rows += group->next_rows();
-  if (2 * rows > kCheckedRows) return;
+  if (2 * rows > kPredictedRows) return;
 
   const Draft* draft = nullptr;
   std::vector<std::pair<SequenceGroup*, int>> wanted;

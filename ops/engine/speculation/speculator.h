@@ -24,6 +24,10 @@ class Speculator {
   // lookup has supplied them, or if none are worth it. `rows` is the size of the pass without draft
   // tokens.
   int plan(SequenceGroup& group, int rows, const Draft*& draft);
+  // The same for beam search, in whole steps.
+  int plan_beams(const SequenceGroup& group, int rows, const Draft*& draft);
+  // Null if the options have no draft, or another one is already in use for this step.
+  const Draft* draft_for(const Options& options, const Draft* in_use);
 
   Backend& backend_;
   DerivedWeights& derived_;

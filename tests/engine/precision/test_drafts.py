@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import fast_generation as fg
-from fast_generation.engine import Engine, Input
+from fast_generation.engine import Engine, Input, rules
 from tests.engine.precision.models import (
     PRECISIONS,
     SCREENED_VOCABULARY,
@@ -115,11 +115,41 @@ def test_repeats_are_copied_from_the_source():
     assert guessed(own, [Input(list(range(50))[::-1])], options, "auto") == (0, 0)
 
 
-def test_beams_and_large_batches_do_not_guess():
-    own = engine("decoder")
+@pytest.mark.parametrize("draft", ["int8", "int4"])
+@pytest.mark.parametrize("name", SPECS)
+def test_beams_are_bit_identical_to_plain_beam_search(name, draft):
+    rng, totals = np.random.default_rng(list(f"{name}{draft}".encode())), np.zeros(2)
+    for rule in [*rules.beam_rules()] * 10:
+        inputs, options = random_case(rng, SPECS[name].kind)
+        shared = {key: value for key, value in options.items() if key not in (*_SAMPLING, "task")}
+        options = beam_options(rule, num_beams=int(rng.integers(2, 7)), **shared)
+        totals += guessed(engine(name), inputs[:2], options, draft)
+    saved, wasted = totals
+    assert saved > 50, "too few steps were guessed right"
+    assert wasted > 0, "no guess was rejected"
+
+
+def test_drafted_beams_leave_only_real_keys_in_the_prefix_cache():
+    caching = Engine(replace(model("rotary").pack("float32"), prefix_cache=1 << 24), 1)
+    options = beam_options("transformers", num_beams=3, max_new_tokens=21, eos_token_id=[])
+    for item in random_inputs(6):
+        (output,) = run(caching, [item], **options, draft="int4")
+        longer = [Input([*item.tokens, *beam.ids]) for beam in output.hypotheses]
+        found = run(caching, longer, **GREEDY, return_scores=True)
+        assert found == run(engine("rotary"), longer, **GREEDY, return_scores=True)
+        assert all(own.cached_tokens > len(item.tokens) for own in found)
+
+
+def test_large_batches_and_grouped_or_random_beams_do_not_guess():
+    own, one = engine("decoder"), random_inputs(1)
     assert guessed(own, random_inputs(5), GREEDY, "int8") == (0, 0)
-    assert guessed(own, random_inputs(1), beam_options("v3", num_beams=2), "int8") == (0, 0)
     assert guessed(own, random_inputs(4), GREEDY, "int8")[0] > 0
+    for options in (
+        beam_options("transformers", num_beams=7, eos_token_id=[]),
+        beam_options("transformers", num_beam_groups=2, diversity_rate=0.5),
+        beam_options("glm", deterministic=False),
+    ):
+        assert guessed(own, one, options, "int8") == (0, 0)
 
 
 @pytest.mark.parametrize("name", SPECS)
