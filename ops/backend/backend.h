@@ -81,6 +81,9 @@ struct Product {
   Activation activation = Activation::kNone;
   bool gated = false;  // panels alternate, and out = activation(even panel) * odd panel
   bool add_to_out = false;
+  // In the integer precisions, a back end may round the rows a third more coarsely if that is
+  // faster.
+  bool coarse_rows = false;
   const Matrix* next = nullptr;  // a hint: the matrix of the following product
 };
 

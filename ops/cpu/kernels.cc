@@ -20,6 +20,8 @@ static Kernels without_vnni(Kernels table, const char* name) {
   table.name = name;
   table.products[int(Precision::kInt8)] = kernels_avx512bw.int8;
   table.products[int(Precision::kInt4)] = kernels_avx512bw.int4;
+  table.coarse_int8 = kernels_avx512bw.coarse_int8;
+  table.coarse_int4 = kernels_avx512bw.coarse_int4;
   table.attention[int(Precision::kInt8)] = kernels_avx512bw.attention;
   table.byte_multiply_adds = kernels_avx512bw.multiply_adds;
   return table;

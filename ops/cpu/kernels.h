@@ -67,14 +67,18 @@ struct AttentionKernels {
 
 // The kernels that multiply bytes, which AVX-512 has both with and without VNNI.
 struct ByteKernels {
-  ProductKernels int8, int4;
+  ProductKernels int8, int4, coarse_int8, coarse_int4;
   AttentionKernels attention;
   float (*multiply_adds)(int count, const std::byte* four_lines);
 };
 
 struct Kernels {
-  // A head's rows are never rounded to bfloat16: their few huge inputs would swamp the logits.
-  const ProductKernels& product(const MatrixLayout& layout) const {
+  const ProductKernels& product(const Product& product) const {
+    const MatrixLayout& layout = product.linear.matrix.layout;
+    if (product.coarse_rows && is_integer(layout.precision)) {
+      return layout.precision == Precision::kInt8 ? coarse_int8 : coarse_int4;
+    }
+    // A head's rows are never rounded to bfloat16: their few huge inputs would swamp the logits.
     return layout.centred && layout.precision == Precision::kBfloat16
                ? bfloat16_widening
                : products[int(layout.precision)];
@@ -82,7 +86,7 @@ struct Kernels {
 
   const char* name;
   ProductKernels products[kPrecisions];
-  ProductKernels bfloat16_widening;
+  ProductKernels bfloat16_widening, coarse_int8, coarse_int4;
 
   void (*normalise)(const Norm& norm, const float* in, int width, float* out);
 

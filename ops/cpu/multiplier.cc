@@ -16,7 +16,7 @@ constexpr int kTaskValues = 4096;
 
 void Multiplier::run(const Product& product) {
   const MatrixLayout& layout = product.linear.matrix.layout;
-  const ProductKernels& kernels = kernels_.product(layout);
+  const ProductKernels& kernels = kernels_.product(product);
   const int threads = scratch_.threads();
   const int64_t rows = product.in.count, blocks = divide_up(rows, kBlockRows);
   const int64_t groups = divide_up(layout.outputs, kColumnGroup);

@@ -44,7 +44,7 @@ void Screening::answer(const Product& head, const Screen& screen, int row, const
   Product exact = head;
   exact.in = head.in.rows(row, 1);
   exact.out.data = {logits_.data()};
-  const ProductKernels& product = kernels_.product(head.linear.matrix.layout);
+  const ProductKernels& product = kernels_.product(head);
   RowTerms exact_terms;
   const RowBlock block{0, 1, reinterpret_cast<std::byte*>(packed_.data()), &exact_terms};
   product.pack_row(exact, block, 0, spare_.data());

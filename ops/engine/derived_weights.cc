@@ -64,6 +64,7 @@ const Screen* DerivedWeights::screen() {
 std::optional<Draft> DerivedWeights::make_draft(Precision precision) {
   Model draft = model_;
   draft.precision = precision;
+  draft.coarse_rows = true;
   if (const Screen* head = screen()) draft.head.output.matrix = head->matrix;
   if (wants_screen_) return {};
   const auto narrowed = [&](const Matrix& matrix) {

@@ -254,6 +254,7 @@ Model Model::load(const Json& spec, const std::vector<fg_weight>& weights, Backe
       load("encoder", model.kind == Kind::kEncoderDecoder || model.kind == Kind::kEncoder);
   model.decoder = load("decoder", model.kind != Kind::kEncoder);
   model.cache_precision = read_cache_precision(fields, model, backend);
+  model.coarse_rows = model.cache_precision == Precision::kInt8;
   for (std::optional<Stack>* stack : {&model.encoder, &model.decoder}) {
     if (*stack) (*stack)->cache_precision = model.cache_precision;
   }

@@ -74,6 +74,8 @@ struct Model {
   Precision precision;
   bool narrows;  // whether its device can convert weights for drafts and screens
   Precision cache_precision;
+  // See Product. It comes with the int8 cache, so that every other cache keeps the finer rounding.
+  bool coarse_rows = false;
   int64_t prefix_cache_bytes;  // -1: the engine chooses
   int hidden_size, embedding_size;
   std::optional<Stack> encoder, decoder;

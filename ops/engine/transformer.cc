@@ -37,6 +37,11 @@ Rows Transformer::rows(Buffer& buffer, int count, int width) {
   return {buffer.as<float>(), count, width, stride};
 }
 
+void Transformer::multiply(Product product) {
+  product.coarse_rows = model_.coarse_rows;
+  backend_.multiply(product);
+}
+
 void Transformer::release_memory() {
   for (Buffer* buffer : {&hidden_buffer_, &projected_buffer_, &attended_buffer_, &inner_buffer_,
                          &angles_buffer_, &logits_buffer_}) {
@@ -55,7 +60,7 @@ void Transformer::embed(const Stack& stack, const Batch& batch) {
   const bool projects = bool(stack.project_in.matrix.data);
   const Rows words = projects ? rows(inner_buffer_, batch.size(), model_.embedding_size) : hidden_;
   backend_.embed(stack.embedding, upload(batch.tokens), stack.embedding_scale, words);
-  if (projects) backend_.multiply({words, hidden_, stack.project_in});
+  if (projects) multiply({words, hidden_, stack.project_in});
   const auto add = [&](const Rows& table, const std::vector<int32_t>& indices) {
     if (table.count) backend_.gather(table, upload(indices), true, hidden_);
   };
@@ -106,7 +111,7 @@ void Transformer::run_layers(const Stack& stack, const Batch& batch, bool keep_c
     Product product{in, hidden_, linear};
     product.add_to_out = true;
     product.next = &next.matrix;
-    backend_.multiply(product);
+    multiply(product);
     if (post) backend_.normalise(norm, hidden_);
   };
 
@@ -116,21 +121,26 @@ void Transformer::run_layers(const Stack& stack, const Batch& batch, bool keep_c
     Product up = reading(layer.ffn_norm, layer.up, inner, parallel ? layer.qkv : layer.down);
     up.activation = stack.activation;
     up.gated = stack.gated;
-    if (parallel) backend_.multiply(up);
+    if (parallel) multiply(up);
 
-    backend_.multiply(reading(layer.attention_norm, layer.qkv, qkv, layer.attention_out));
+    multiply(reading(layer.attention_norm, layer.qkv, qkv, layer.attention_out));
+    const bool last = &layer == &stack.layers.back();
+    if (last && keep_cache && batch.asked.empty()) {
+      // In the middle of a prompt, nothing reads the last layer but its keys and values.
+      if (angles.count) backend_.rotate(angles, stack.head_size, qkv.columns(width, keys));
+      return backend_.store(qkv.columns(width, 2 * keys), cache, self.layer, slots);
+    }
     backend_.attend_to_self(self, angles, slots);
     add(attended, layer.attention_out, layer.attention_norm, crosses ? layer.cross_query : ffn);
 
     if (crosses) {
-      backend_.multiply(reading(layer.cross_norm, layer.cross_query, queries, layer.cross_out));
+      multiply(reading(layer.cross_norm, layer.cross_query, queries, layer.cross_out));
       backend_.attend(cross);
       add(attended, layer.cross_out, layer.cross_norm, ffn);
     }
 
-    if (!parallel) backend_.multiply(up);
+    if (!parallel) multiply(up);
     const Layer* following = &layer + 1;
-    const bool last = &layer == &stack.layers.back();
     add(inner, layer.down, layer.ffn_norm,
         last       ? layer.down
         : parallel ? following->up
@@ -155,7 +165,7 @@ void Transformer::store_cross_keys(const std::vector<Slot>& slots) {
   const Rows keys_values = rows(projected_buffer_, hidden_.count, 2 * stack.key_width());
   const Device<Slot> places = upload(slots);
   for (int i = 0; i < layers; ++i) {
-    backend_.multiply({hidden_, keys_values, stack.layers[i].cross_keys_values});
+    multiply({hidden_, keys_values, stack.layers[i].cross_keys_values});
     backend_.store(keys_values, stack.cache_shape(layers), i, places);
   }
 }
@@ -175,7 +185,7 @@ void Transformer::answer(Batch& batch) {
     Norm norm = model_.decoder->final_norm;
     if (head.transform.matrix.data) {
       const Rows transformed = rows(inner_buffer_, count, model_.embedding_size);
-      backend_.multiply({states, transformed, head.transform, norm, 1, head.activation});
+      multiply({states, transformed, head.transform, norm, 1, head.activation});
       states = transformed;
       norm = head.norm;
     }
@@ -185,7 +195,9 @@ void Transformer::answer(Batch& batch) {
       return query.contenders() > 0 && query.contenders() <= kMaxScreenedContenders;
     });
     const Screen* screen = few && derived_ ? derived_->screen() : nullptr;
-    backend_.select({states, logits, head.output, norm, head.scale}, screen, queries);
+    Product product{states, logits, head.output, norm, head.scale};
+    product.coarse_rows = model_.coarse_rows;
+    backend_.select(product, screen, queries);
   }
 }
 

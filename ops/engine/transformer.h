@@ -38,6 +38,7 @@ class Transformer {
   Device<T> upload(const std::vector<T>& values);
   AttentionTables upload(const AttentionPlan& plan);
   Rows rows(Buffer& buffer, int count, int width);
+  void multiply(Product product);
   void start_pass(int count);
   void run_layers(const Stack& stack, const Batch& batch, bool keep_cache);
   void answer(Batch& batch);

@@ -90,7 +90,7 @@ inline void test_product(Backend& backend, int count, int inputs, int outputs, i
 constexpr double kRelativeErrors[kPrecisions] = {1e-6, 3e-3, 3e-4, 0.013, 0.11};
 
 inline void test_precision(Backend& backend, Precision precision, int count, int inputs,
-                           bool vocabulary) {
+                           bool vocabulary, bool coarse_rows = false) {
   constexpr int kOutputs = 150;
   Bench bench{backend};
   const Floats x = random_floats(count * inputs), weights = random_floats(inputs * kOutputs);
@@ -108,6 +108,7 @@ inline void test_precision(Backend& backend, Precision precision, int count, int
   };
   Product product{
       bench.put_rows(x, inputs), bench.put_rows(Floats(count * kOutputs), kOutputs), {matrix, {}}};
+  product.coarse_rows = coarse_rows;
   backend.multiply(product);
   const Floats actual = bench.get(product.out);
   check(actual, [&](size_t at) {
@@ -130,6 +131,20 @@ inline void test_precision(Backend& backend, Precision precision, int count, int
   backend.embed(matrix, bench.put(ids), 2, embedded);
   check(bench.get(embedded),
         [&](size_t at) { return 2.0 * weights[at % inputs * kOutputs + ids[at / inputs]]; });
+}
+
+// Rotated rows and weights whose values all have the largest size give the largest sums of pairs.
+inline void test_no_pair_overflows(Backend& backend, Precision precision) {
+  Bench bench{backend};
+  Floats x(kBlock), weights(kBlock * kPanel);
+  x[0] = 1;
+  for (int c = 0; c < kPanel; ++c) weights[c] = c % 2 ? 1 : -1;
+  const Matrix matrix = bench.put_matrix(weights, kBlock, kPanel, precision);
+  Product product{bench.put_rows(x, kBlock), bench.put_rows(Floats(kPanel), kPanel), {matrix, {}}};
+  product.coarse_rows = true;
+  backend.multiply(product);
+  const Floats actual = bench.get(product.out);
+  for (int c = 0; c < kPanel; ++c) CHECK(close(actual[c], weights[c], 0.01), actual[c]);
 }
 
 }  // namespace fg::test

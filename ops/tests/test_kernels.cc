@@ -65,7 +65,13 @@ int main() {
         test_precision(*backend, precision, rows, 60 + 5 * rows, rows % 2);
       test_precision(*backend, precision, 140, 64, false);
       test_precision(*backend, precision, 5, 1100, false);
-      if (!fg::is_integer(precision)) test_screen(*backend, precision);
+      if (!fg::is_integer(precision)) {
+        test_screen(*backend, precision);
+        continue;
+      }
+      for (int rows = 1; rows <= 13; ++rows)
+        test_precision(*backend, precision, rows, 60 + 11 * rows, rows % 2, true);
+      test_no_pair_overflows(*backend, precision);
     }
     for (int i = 0; i < fg::kCachePrecisions; ++i) {
       const fg::Precision cache{i};

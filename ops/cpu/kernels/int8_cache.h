@@ -13,6 +13,7 @@
 namespace fg::cpu::FG_ISA {
 
 struct Int8Cache {
+  using KeyBytes = CoarseInt8Weights;  // keys are to a query what weights are to a row
   static constexpr int kTile =
       kIntegerAccumulators >= 24 ? 6 : (kIntegerAccumulators >= 4 ? 4 : kIntegerAccumulators);
 
@@ -34,11 +35,11 @@ struct Int8Cache {
   static FG_INLINE void prepare(AttentionQuery& query, const HeadLayout& head, std::byte* bytes) {
     alignas(kLine) float channels[kMaxHeadSize];
     pad_head(static_cast<const float*>(query.channels), head, channels);
-    query.scale *= round_head(channels, head.padded, bytes);
+    query.scale *= round_head<KeyBytes::kLimitsPairs>(channels, head.padded, bytes);
     query.channels = bytes;
     int32_t sum = 0;
-    for (int c = 0; kBytesOffset && c < head.padded; ++c) sum += int8_t(bytes[c]);
-    query.start = -kBytesOffset * sum;
+    for (int c = 0; KeyBytes::kOffset && c < head.padded; ++c) sum += int8_t(bytes[c]);
+    query.start = -KeyBytes::kOffset * sum;
   }
 
   static FG_INLINE void finish(float* channels, const HeadLayout& head) {
@@ -70,9 +71,9 @@ struct Int8Cache {
         FG_UNROLL for (int q = 0; q < Height; ++q) sums[q][p] = splat_ints(queries[q].start);
       }
       _Pragma("GCC unroll 1") for (int64_t c = 0; c < padded; c += 4) {
-        decltype(load_bytes(nullptr)) lines[kWidth];
+        decltype(KeyBytes::read(nullptr, 0)) lines[kWidth];
         FG_UNROLL for (int p = 0; p < kWidth; ++p) {
-          lines[p] = load_bytes(pages[p] + c * kPageTokens);
+          lines[p] = KeyBytes::read(pages[p] + c * kPageTokens, 0);
           prefetch(reinterpret_cast<uintptr_t>(pages[p] + c * kPageTokens) + to_values);
           prefetch(next_pages[p] + c * kPageTokens);
         }
@@ -119,12 +120,6 @@ struct Int8Cache {
     float scales[kSegmentKeys / kBlockKeys];
   };
 
-  static FG_INLINE int32_t four_bytes(const std::byte* from) {
-    int32_t four;
-    __builtin_memcpy(&four, from, sizeof four);
-    return four;
-  }
-
   // Adding this leaves a small number's nearest integer in the low bits of the sum.
   static FG_INLINE Vec shifter() { return splat(12582912.f); }
 
@@ -145,9 +140,14 @@ struct Int8Cache {
   }
 
   // Rotates a head and rounds it to bytes. Returns their scale.
+  template <bool kLimitsPairs = false>
   static float round_head(float* channels, int padded, std::byte* bytes) {
     rotate_head(channels, padded);
-    const float scale = largest_magnitude(channels, padded) / 127;
+    Vec sizes = splat(largest_magnitude(channels, padded));
+    for (int c = 0; kLimitsPairs && c < padded; c += kPanel) {
+      sizes = max(limited_sizes<true>(load(channels + c)), sizes);  // a NaN in `sizes` stays
+    }
+    const float scale = max_lanes(sizes) / 127;
     for (int c = 0; c < padded; c += kPanel) {
       store_low_bytes(bytes + c, fma(load(channels + c), splat(1 / scale), shifter()));
     }

@@ -23,6 +23,19 @@ FG_INLINE void rotate_block(Vec (&x)[kBlockVecs]) {
   x[0] = a + c, x[1] = b + d, x[2] = a - c, x[3] = b - d;
 }
 
+FG_INLINE int32_t four_bytes(const std::byte* from) {
+  int32_t four;
+  __builtin_memcpy(&four, from, sizeof four);
+  return four;
+}
+
+// The sizes that must round to at most 127: of each value, or also of the sum of each pair.
+template <bool kLimitsPairs>
+FG_INLINE Vec limited_sizes(Vec x) {
+  const Vec sizes = max(splat(0) - x, x), pairs = x + swap_lanes<1>(x);
+  return kLimitsPairs ? max(sizes, max(splat(0) - pairs, pairs)) : sizes;
+}
+
 // `Weights` says how to read kSteps operands from a line; they hold each weight plus kOffset. A
 // block is summed in kParts parts, and if there are several, each has its own scale.
 template <class Weights>
@@ -41,7 +54,7 @@ struct IntegerFormat {
   static FG_INLINE void pack_block(Vec (&x)[kBlockVecs], const TileSlot& slot, RowTerms* terms) {
     rotate_block(x);
     Vec sizes = splat(1e-30f), squares = splat(0), errors = splat(0);
-    FG_UNROLL for (const Vec& v : x) sizes = max(sizes, max(splat(0) - v, v));
+    FG_UNROLL for (const Vec& v : x) sizes = max(sizes, limited_sizes<Weights::kLimitsPairs>(v));
     const float scale = max_lanes(sizes) / 127;
     Vec totals[Weights::kParts] = {};
     FG_UNROLL for (int i = 0; i < kBlockVecs; ++i) {
@@ -63,6 +76,32 @@ struct IntegerFormat {
     if (!terms) return;
     terms->rotated_square += double(scale) * scale * sum_lanes(squares);
     terms->error_square += double(scale) * scale * sum_lanes(errors);
+  }
+
+  // Multiplies one line of each panel by the rows' inputs.
+  template <int Height, int Width>
+  static FG_INLINE void add_line(const std::byte* line, int64_t panel, const std::byte* inputs,
+                                 Ints (&sums)[Height][Width]) {
+    if constexpr (Weights::kSteps == 2 && Weights::kLimitsPairs) {
+      FG_UNROLL for (int p = 0; p < Width; ++p) {
+        const auto low = Weights::read(line + p * panel, 0),
+                   high = Weights::read(line + p * panel, 1);
+        FG_UNROLL for (int r = 0; r < Height; ++r) {
+          const std::byte* own = inputs + r * kBlock;
+          sums[r][p] = dot_twice(low, splat_ints(four_bytes(own)), high,
+                                 splat_ints(four_bytes(own + 4)), sums[r][p]);
+        }
+      }
+    } else {
+      FG_UNROLL for (int s = 0; s < Weights::kSteps; ++s, inputs += 4) {
+        decltype(Weights::read(line, 0)) columns[Width];
+        FG_UNROLL for (int p = 0; p < Width; ++p) columns[p] = Weights::read(line + p * panel, s);
+        FG_UNROLL for (int r = 0; r < Height; ++r) {
+          const Ints x = splat_ints(four_bytes(inputs + r * kBlock));
+          FG_UNROLL for (int p = 0; p < Width; ++p) sums[r][p] = dot(columns[p], x, sums[r][p]);
+        }
+      }
+    }
   }
 
   template <int Height, int Width>
@@ -93,19 +132,9 @@ struct IntegerFormat {
               splat_ints(headers[r].starts[part]);
         }
         _Pragma("GCC unroll 1") for (int i = 0; i < kLines; ++i, line += kLine, ahead += step) {
-          FG_UNROLL for (int s = 0; s < Weights::kSteps; ++s, inputs += 4) {
-            decltype(Weights::read(line, 0)) columns[Width];
-            FG_UNROLL for (int p = 0; p < Width; ++p) {
-              columns[p] = Weights::read(line + p * panel, s);
-              if (s == 0) prefetch(ahead + p * panel);
-            }
-            FG_UNROLL for (int r = 0; r < Height; ++r) {
-              int32_t four;
-              __builtin_memcpy(&four, inputs + r * kBlock, sizeof four);
-              const Ints x = splat_ints(four);
-              FG_UNROLL for (int p = 0; p < Width; ++p) sums[r][p] = dot(columns[p], x, sums[r][p]);
-            }
-          }
+          FG_UNROLL for (int p = 0; p < Width; ++p) prefetch(ahead + p * panel);
+          add_line<Height, Width>(line, panel, inputs, sums);
+          inputs += 4 * Weights::kSteps;
         }
         FG_UNROLL for (int p = 0; p < Width; ++p) {
           const Vec own =
@@ -127,13 +156,33 @@ struct IntegerFormat {
 struct Int8Weights {
   static constexpr Precision kPrecision = Precision::kInt8;
   static constexpr int kSteps = 1, kParts = 1, kOffset = kBytesOffset;
+  static constexpr bool kLimitsPairs = false;
   static FG_INLINE auto read(const std::byte* line, int) { return load_bytes(line); }
 };
 
 struct Int4Weights {
   static constexpr Precision kPrecision = Precision::kInt4;
   static constexpr int kSteps = 2, kParts = 2, kOffset = kLevelsOffset;
+  static constexpr bool kLimitsPairs = false;
   static FG_INLINE auto read(const std::byte* line, int step) { return load_levels(line, step); }
 };
+
+// Without VNNI, x86 adds the products of two neighbouring inputs in 16 bits. If a row is rounded
+// so that no such pair adds up to more than 128, that holds any two int8 weights, made unsigned, or
+// four int4 levels. It takes a scale about 1.3 times as large, and saves a third of the multiplies.
+#ifdef FG_ADDS_PAIRS_IN_16_BITS
+struct CoarseInt8Weights : Int8Weights {
+  static constexpr int kOffset = 128;
+  static constexpr bool kLimitsPairs = true;
+  static FG_INLINE auto read(const std::byte* line, int) { return load_unsigned(line); }
+};
+
+struct CoarseInt4Weights : Int4Weights {
+  static constexpr bool kLimitsPairs = true;
+};
+#else
+using CoarseInt8Weights = Int8Weights;
+using CoarseInt4Weights = Int4Weights;
+#endif
 
 }  // namespace fg::cpu::FG_ISA

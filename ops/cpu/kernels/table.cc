@@ -53,7 +53,10 @@ inline float byte_multiply_adds(int count, const std::byte* four_lines) {
 #ifdef FG_WITHOUT_VNNI
 constexpr ByteKernels table() {
   return {product_kernels<IntegerFormat<Int8Weights>>(),
-          product_kernels<IntegerFormat<Int4Weights>>(), attention_kernels<Int8Cache>(),
+          product_kernels<IntegerFormat<Int4Weights>>(),
+          product_kernels<IntegerFormat<CoarseInt8Weights>>(),
+          product_kernels<IntegerFormat<CoarseInt4Weights>>(),
+          attention_kernels<Int8Cache>(),
           byte_multiply_adds};
 }
 #else
@@ -73,6 +76,8 @@ constexpr Kernels table() {
           product_kernels<IntegerFormat<Int4Weights>>(),
       },
       kWidening,
+      product_kernels<IntegerFormat<CoarseInt8Weights>>(),
+      product_kernels<IntegerFormat<CoarseInt4Weights>>(),
       normalise,
       {
           attention_kernels<FloatCache<Float32Lanes>>(),

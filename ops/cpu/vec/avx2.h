@@ -126,8 +126,8 @@ FG_INLINE Ints load_levels(const std::byte* line, int half) {
 }
 
 // Left to itself, GCC copies each sum between registers and spills some, in every round.
-FG_INLINE __m256i add_fours(__m256i small, __m256i x, __m256i sum) {
-  const __m256i fours = _mm256_madd_epi16(_mm256_maddubs_epi16(small, x), _mm256_set1_epi16(1));
+FG_INLINE __m256i add_pairs(__m256i pairs, __m256i sum) {
+  const __m256i fours = _mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
 #ifdef FG_SIMDE
   return _mm256_add_epi32(sum, fours);
 #else
@@ -137,7 +137,8 @@ FG_INLINE __m256i add_fours(__m256i small, __m256i x, __m256i sum) {
 }
 
 FG_INLINE Ints dot(Ints small, Ints x, Ints sum) {
-  return {add_fours(small.low, x.low, sum.low), add_fours(small.high, x.high, sum.high)};
+  return {add_pairs(_mm256_maddubs_epi16(small.low, x.low), sum.low),
+          add_pairs(_mm256_maddubs_epi16(small.high, x.high), sum.high)};
 }
 
 FG_INLINE Ints dot(const Bytes& weights, Ints x, Ints sum) {
@@ -145,6 +146,23 @@ FG_INLINE Ints dot(const Bytes& weights, Ints x, Ints sum) {
       weights.sizes,
       {_mm256_sign_epi8(x.low, weights.signs.low), _mm256_sign_epi8(x.high, weights.signs.high)},
       sum);
+}
+
+// Rows that are rounded so that no pair can overflow need no signs moved; see integer_formats.h.
+#define FG_ADDS_PAIRS_IN_16_BITS
+
+FG_INLINE Ints load_unsigned(const std::byte* line) {
+  const Ints bytes = load_signed(line);
+  const __m256i offset = _mm256_set1_epi8(-128);
+  return {_mm256_xor_si256(bytes.low, offset), _mm256_xor_si256(bytes.high, offset)};
+}
+
+FG_INLINE Ints dot_twice(Ints first, Ints x, Ints second, Ints y, Ints sum) {
+  const auto half = [](__m256i a, __m256i x, __m256i b, __m256i y, __m256i sum) FG_INLINE_LAMBDA {
+    return add_pairs(_mm256_add_epi16(_mm256_maddubs_epi16(a, x), _mm256_maddubs_epi16(b, y)), sum);
+  };
+  return {half(first.low, x.low, second.low, y.low, sum.low),
+          half(first.high, x.high, second.high, y.high, sum.high)};
 }
 
 FG_INLINE Ints dot_positive(Ints weights, Ints x, Ints sum) { return dot(x, weights, sum); }

@@ -95,6 +95,10 @@ FG_INLINE Vec to_floats(Ints a) { return {_mm512_cvtepi32_ps(a.all)}; }
 
 FG_INLINE Ints load_signed(const std::byte* line) { return {_mm512_loadu_si512(line)}; }
 
+FG_INLINE Ints load_unsigned(const std::byte* line) {
+  return {_mm512_xor_si512(_mm512_loadu_si512(line), _mm512_set1_epi8(-128))};
+}
+
 FG_INLINE Ints load_levels(const std::byte* line, int half) {
   const __m512i both = _mm512_loadu_si512(line);
   const __m512i indices =
@@ -116,9 +120,8 @@ FG_INLINE Bytes load_bytes(const std::byte* line) {
   return {{_mm512_abs_epi8(bytes)}, _mm512_movepi8_mask(bytes)};
 }
 
-FG_INLINE Ints dot(Ints small, Ints x, Ints sum) {
-  const __m512i fours =
-      _mm512_madd_epi16(_mm512_maddubs_epi16(small.all, x.all), _mm512_set1_epi16(1));
+FG_INLINE Ints add_pairs(__m512i pairs, Ints sum) {
+  const __m512i fours = _mm512_madd_epi16(pairs, _mm512_set1_epi16(1));
 #ifdef FG_SIMDE
   return {_mm512_add_epi32(sum.all, fours)};
 #else
@@ -127,16 +130,26 @@ FG_INLINE Ints dot(Ints small, Ints x, Ints sum) {
 #endif
 }
 
+FG_INLINE Ints dot(Ints small, Ints x, Ints sum) {
+  return add_pairs(_mm512_maddubs_epi16(small.all, x.all), sum);
+}
+
 FG_INLINE Ints dot(const Bytes& weights, Ints x, Ints sum) {
   const __m512i zero = _mm512_setzero_si512();
   return dot(weights.sizes, {_mm512_mask_sub_epi8(x.all, weights.negative, zero, x.all)}, sum);
 }
+
+#define FG_ADDS_PAIRS_IN_16_BITS
+
+FG_INLINE Ints dot_twice(Ints first, Ints x, Ints second, Ints y, Ints sum) {
+  return add_pairs(_mm512_add_epi16(_mm512_maddubs_epi16(first.all, x.all),
+                                    _mm512_maddubs_epi16(second.all, y.all)),
+                   sum);
+}
 #else
 constexpr int kBytesOffset = 128;
 
-FG_INLINE Ints load_bytes(const std::byte* line) {
-  return {_mm512_xor_si512(_mm512_loadu_si512(line), _mm512_set1_epi8(-128))};
-}
+FG_INLINE Ints load_bytes(const std::byte* line) { return load_unsigned(line); }
 
 FG_INLINE Ints dot(Ints weights, Ints x, Ints sum) {
 #ifdef FG_SIMDE
