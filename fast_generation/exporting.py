@@ -33,12 +33,13 @@ def export_model(
     draft: str | None = "auto",
     cache_precision: str = "auto",
     prefix_cache: int | str = "auto",
+    calibration: Sequence[str | Sequence[int]] | None = None,
     inputs: Sequence[str] = (),
     **options: Any,
 ) -> Path:
     """Writes the graph, the weights, the tokenizer and the options into `folder`, and returns it.
 
-    `source` and `tokenizer` are as in `load`; `source` may also be a built `Faster*` layer.
+    `source`, `tokenizer` and `calibration` are as in `load`. `source` may be a `Faster*` layer.
     `options` are fixed in the graph, and are the defaults of `load(folder)`. `threads` and `draft`
     apply only to the graph. `inputs` names optional inputs to give the graph, such as "seed".
     `cache_precision` and `prefix_cache` are as in `load`, and hold for the graph and for `load`.
@@ -57,6 +58,9 @@ def export_model(
         _refuse_graph_arguments(inputs, threads, draft)
     graph, spellings = None, {NAMES[word].name: word for word in options if word in NAMES}
     if _is_wrapper(source):
+        if calibration is not None:
+            message = " needs the original weights; pass the model, not a layer built from it"
+            raise InvalidValueError(OptionName("calibration"), message, code="not_applicable")
         contents, graph = export_plan.plan_wrapper(source, tokenizer, inputs, options)
         export_plan.refuse_rebuilding(source, precision, threads, draft, caching)
         requested = graph.options
@@ -64,7 +68,7 @@ def export_model(
         precision = UNSET if precision is None else precision
         check_arguments(precision, threads, draft)
         check_defaults(options)
-        own = open_source(source, tokenizer, precision)
+        own = open_source(source, tokenizer, precision, calibration, threads)
         call = PreparedCall(own.encoder, own.defaults, [[0]], options)
         refuse_truncation_of_ids(call.settings.value("truncate"), own.model.spec)
         call.row(0)  # refuses the options that no input could meet

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from fast_generation import models
+from fast_generation.calibration import check_calibration, pack_calibrated
 from fast_generation.checkpoints import open_checkpoint
 from fast_generation.engine import Engine
 from fast_generation.engine.binding import check_draft, thread_count
@@ -32,6 +34,7 @@ def load(
     draft: str | None = "auto",
     cache_precision: str = "auto",
     prefix_cache: int | str = "auto",
+    calibration: Sequence[str | Sequence[int]] | None = None,
 ) -> Generator:
     """Packs a model for the engine.
 
@@ -45,11 +48,13 @@ def load(
     `cache_precision` is that of keys and values: "float32", "float16", "bfloat16" or "int8". "auto"
     keeps float32 for float32 weights, and an export's own. `prefix_cache` is how many bytes of
     earlier prompts' keys and values to keep for reuse, which never changes a result on the CPU.
+    `calibration` makes "int4" more accurate, in a few minutes. It is a list of texts like those
+    that the model will read, or "auto" for text that the model writes itself.
     """
     check_arguments(precision, threads, draft)
     caching = Caching(cache_precision, prefix_cache)
     chosen = choose_device(device, draft)
-    opened = open_source(source, tokenizer, precision)
+    opened = open_source(source, tokenizer, precision, calibration, threads)
     model = caching.apply(opened.model, exported=isinstance(opened, Export))
     if device == "auto" and model.cache_precision not in ("auto", "float32"):
         chosen = "cpu"  # no other device has a narrow cache
@@ -65,8 +70,21 @@ def check_arguments(precision: str, threads: int | None, draft: str | None) -> N
 
 
 @blamed_on(option="source", code="invalid_source")
-def open_source(source: Any, tokenizer: Any, precision: str) -> Contents:
+def open_source(
+    source: Any,
+    tokenizer: Any,
+    precision: str,
+    calibration: Any = None,
+    threads: int | None = None,
+) -> Contents:
     if is_export(source):
+        if calibration is not None:
+            raise InvalidValueError(
+                "calibration needs the original weights, and source is an export, which keeps "
+                "those that it was made with; leave it out, or export the original model again",
+                option="calibration",
+                code="not_applicable",
+            )
         export = read_export(source, tokenizer)
         if precision not in (UNSET, export.model.precision):
             raise InvalidValueError(
@@ -75,9 +93,14 @@ def open_source(source: Any, tokenizer: Any, precision: str) -> Contents:
                 option="precision",
             )
         return export
+    check_calibration(calibration, precision)
     checkpoint = open_checkpoint(source)
     words, facts = checkpoint_tokenizer(tokenizer, checkpoint), ModelFacts.of(checkpoint)
-    model = models.pack(checkpoint, "float32" if precision is UNSET else precision)
-    has_encoder = model.spec.encoder is not None
-    defaults = read_defaults(checkpoint.library, checkpoint.generation_config, has_encoder)
-    return Contents(model, facts, facts.encoder(model.spec, words), defaults)
+    spec = models.describe(checkpoint).spec
+    encoder = facts.encoder(spec, words)
+    defaults = read_defaults(checkpoint.library, checkpoint.generation_config, bool(spec.encoder))
+    if calibration is None:
+        model = models.pack(checkpoint, "float32" if precision is UNSET else precision)
+    else:
+        model = pack_calibrated(checkpoint, encoder, defaults, calibration, threads)
+    return Contents(model, facts, encoder, defaults)

@@ -7,6 +7,7 @@ import contextlib
 import importlib.metadata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NoReturn
 
 from fast_generation.common import kinds
@@ -17,6 +18,23 @@ from fast_generation.options.foreign import advice_for
 _DRAFT = kinds.Kind(
     "auto, none or a precision", str, lambda word: None if word.lower() == "none" else word
 )
+
+
+def _calibration(word: str) -> str | list[str]:
+    """Returns "auto", or the lines of the file that `word` names."""
+    if word == "auto":
+        return word
+    try:
+        text = Path(word).expanduser().read_text("utf-8-sig")
+    except OSError as error:
+        raise argparse.ArgumentTypeError(f"cannot read {word}: {error.strerror}") from None
+    except UnicodeError:
+        text = "\0"
+    if "\0" in text:
+        raise argparse.ArgumentTypeError(f"{word} is not UTF-8 text; save it as that")
+    return [line for line in text.split("\n") if line.strip()]
+
+
 LOAD_ARGUMENTS = (
     Option("A folder or hub name, if the model has no tokenizer.", kinds.TEXT, "tokenizer"),
     Option("float32 (the default), bfloat16, float16, int8 or int4.", kinds.TEXT, "precision"),
@@ -30,6 +48,11 @@ LOAD_ARGUMENTS = (
     ),
     Option(
         "Bytes of earlier prompts to keep for reuse: auto, or 0 for none.", SIZE, "prefix_cache"
+    ),
+    Option(
+        "Makes int4 more accurate: auto, or a UTF-8 file with a typical text on each line.",
+        kinds.Kind("auto or a file", lambda value: value, _calibration),
+        "calibration",
     ),
 )
 _SWITCH_KINDS = (kinds.SWITCH, kinds.SWITCH_OR_NEVER, kinds.SWITCH_OR_INTEGER)

@@ -33,11 +33,13 @@ class ProgressBar:
     """A bar of inputs done. `total` is None for a pipe.
 
     One that the user `requested` shows at once, and stays. Any other shows once a run proves long.
+    `stage` says what is counted, if not inputs. A log gets a line as soon as a stage begins.
     """
 
-    def __init__(self, total: int | None, requested: bool = False) -> None:
-        self._total, self._requested = total, requested
-        self._start = self._logged = time.monotonic()
+    def __init__(self, total: int | None, requested: bool = False, stage: str = "") -> None:
+        self._total, self._requested, self._stage = total, requested, stage
+        self._start = time.monotonic()
+        self._logged = self._start - LOG_INTERVAL * bool(stage)
         self._bar: Any = None
 
     def __enter__(self) -> ProgressBar:
@@ -58,7 +60,8 @@ class ProgressBar:
                 self._bar = self._draw(done)
         elif now - self._logged >= LOG_INTERVAL:
             self._logged = now
-            notice(f"{done} of {self._total or 'the'} inputs done")
+            count = f"{done} of {self._total or 'the'}"
+            notice(f"{self._stage}: {count}" if self._stage else f"{count} inputs done")
 
     @contextlib.contextmanager
     def lifted(self) -> Iterator[None]:
@@ -74,6 +77,7 @@ class ProgressBar:
         from rich import console, progress
 
         bar = progress.Progress(
+            *[self._stage] * bool(self._stage),
             progress.BarColumn(),
             progress.MofNCompleteColumn(),
             progress.TimeElapsedColumn(),

@@ -210,23 +210,30 @@ class Engine:
         threads: int | None = None,
         draft: str | None = None,
         device: str = "cpu",
+        moments: Mapping[str, NDArray[np.float32]] | None = None,
     ) -> None:
-        """`draft` is the default of the option of that name. `device` is from `choose_device`."""
+        """`draft` is the default of the option of that name. `device` is from `choose_device`.
+
+        `moments` has arrays by the names of matrices; see `fg_engine_open_recording`.
+        """
         self.model, self.draft = model, draft
+        self._moments = dict(moments or {})  # the engine writes to them for as long as it lives
         self.inputs_ended = 0
         """How many inputs had ended, in any thread's steps, when `step` last returned."""
         self._handle = ctypes.c_void_p()
         weights = (library.Weight * len(model.buffers))(
             *(library.Weight(buffer.ctypes.data, buffer.nbytes) for buffer in model.buffers)
         )
-        library.call(
-            "fg_engine_open",
-            ctypes.byref(library.Placement(device.encode(), thread_count(threads))),
-            model.spec_json().encode(),
-            weights,
-            len(weights),
-            ctypes.byref(self._handle),
-        )
+        spec, count, handle = model.spec_json().encode(), len(weights), ctypes.byref(self._handle)
+        if moments:
+            arrays = (ctypes.c_void_p * count)()
+            for name, values in moments.items():
+                arrays[model.tensors[name]] = values.ctypes.data
+            opening = "fg_engine_open_recording"
+            library.call(opening, thread_count(threads), spec, weights, arrays, count, handle)
+        else:
+            placement = library.Placement(device.encode(), thread_count(threads))
+            library.call("fg_engine_open", ctypes.byref(placement), spec, weights, count, handle)
         weakref.finalize(self, library.load().fg_engine_free, self._handle).atexit = False
 
     def info(self) -> dict[str, Any]:

@@ -57,6 +57,7 @@ class Matrix(ctypes.Structure):
         ("output_stride", c_int64),
         ("is_vocabulary", c_int32),
         ("gain", c_void_p),
+        ("moments", c_void_p),
     )
 
 
@@ -150,9 +151,11 @@ _ARGUMENTS: dict[str, tuple[type, ...]] = {
     "fg_rules": (c_void_p,),
     "fg_packed_bytes": (c_void_p, c_void_p),
     "fg_pack": (c_void_p, c_void_p),
+    "fg_moment_count": (c_void_p, c_void_p),
     "fg_prefer_huge_pages": (c_void_p, c_int64),
     "fg_checksum": (c_void_p, c_int64, c_void_p),
     "fg_engine_open": (c_void_p, c_char_p, c_void_p, c_int64, c_void_p),
+    "fg_engine_open_recording": (c_int32, c_char_p, c_void_p, c_void_p, c_int64, c_void_p),
     "fg_engine_forget": (c_void_p,),
     "fg_engine_info": (c_void_p, c_void_p),
     "fg_engine_free": (c_void_p,),

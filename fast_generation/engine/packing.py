@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import mmap
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,13 @@ def _packed_bytes(matrix: library.Matrix) -> int:
     return size.value
 
 
+def _moment_count(matrix: library.Matrix) -> int:
+    as_int4, size = library.Matrix.from_buffer_copy(matrix), ctypes.c_int64()
+    as_int4.precision = b"int4"
+    library.call("fg_moment_count", ctypes.byref(as_int4), ctypes.byref(size))
+    return size.value
+
+
 def check_precision(precision: str) -> None:
     if not isinstance(precision, str):
         raise InvalidTypeError(
@@ -62,11 +70,16 @@ class Packer:
     """Collects a model's tensors. It copies each one, so the source may be dropped at once.
 
     `shown` is what a refusal calls a tensor, if users know it by another name than the engine's.
+    `moments` gives those of a matrix's inputs, by its name, for calibrated int4.
     """
 
-    def __init__(self, precision: str = "float32") -> None:
+    def __init__(
+        self, precision: str = "float32", moments: Callable[[str], Array | None] = lambda _: None
+    ) -> None:
         check_precision(precision)
-        self._precision = precision
+        self._precision, self._moments = precision, moments
+        self.moment_counts: dict[str, int] = {}
+        """For each matrix, how many floats its moments would take."""
         self._arena = _Arena()
         self._buffers: list[NDArray[np.uint8]] = []
         self._tensors: dict[str, int] = {}
@@ -98,6 +111,9 @@ class Packer:
         if gain is not None and gain.shape == values.shape[:1]:
             gain = np.require(gain, np.float32, ["C_CONTIGUOUS", "ALIGNED"])
             matrix.gain = gain.ctypes.data
+        self.moment_counts[name] = _moment_count(matrix)
+        if (moments := self._moments(name)) is not None:
+            matrix.moments = moments.ctypes.data
         buffer = self._arena.take(_packed_bytes(matrix))
         library.call("fg_pack", ctypes.byref(matrix), buffer.ctypes.data)
         self._add(name, buffer)

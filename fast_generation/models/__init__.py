@@ -68,5 +68,9 @@ def pack(
     checkpoint: Checkpoint, precision: str = "float32", take_weights: bool = False
 ) -> PackedModel:
     """Packs a checkpoint for the engine. `take_weights` frees a live model's own parameters."""
+    return pack_with(Packer(precision), checkpoint, take_weights)
+
+
+def pack_with(packer: Packer, checkpoint: Checkpoint, take_weights: bool = False) -> PackedModel:
     with guarded(checkpoint.weights):
-        return assemble(describe(checkpoint), Packer(precision), take_weights)
+        return assemble(describe(checkpoint), packer, take_weights)

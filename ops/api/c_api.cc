@@ -10,6 +10,7 @@
 #include "common/fields.h"
 #include "common/machine.h"
 #include "cpu/checksum.h"
+#include "cpu/cpu_backend.h"
 #include "cpu/memory.h"
 #include "cpu/peak.h"
 #include "cpu/stored.h"
@@ -94,12 +95,21 @@ fg_status fg_pack(const fg_matrix* matrix, void* packed) {
     const MatrixLayout layout = layout_of(*matrix);
     const auto read = cpu::read_plain(layout, static_cast<const std::byte*>(matrix->data),
                                       matrix->input_stride, matrix->output_stride);
-    if (!cpu::encode(layout, read, matrix->gain, static_cast<std::byte*>(packed), usable_cpus())
+    if (!cpu::encode(layout, read, {matrix->gain, matrix->moments}, static_cast<std::byte*>(packed),
+                     usable_cpus())
              .in_range) {
       refuse(matrix->name, " holds a weight that is NaN, infinite or too large for ",
              matrix->precision, "; check the checkpoint",
              layout.precision == Precision::kFloat32 ? "" : ", or use float32");
     }
+  });
+}
+
+fg_status fg_moment_count(const fg_matrix* matrix, int64_t* count) {
+  return guarded([&] {
+    const MatrixLayout layout = layout_of(*matrix);
+    const bool calibrated = layout.precision == Precision::kInt4;
+    *count = calibrated ? cpu::moment_floats(layout.depth) : 0;
   });
 }
 
@@ -127,6 +137,20 @@ fg_status fg_engine_open(const fg_placement* placement, const char* spec_json,
       if (snapshot) found = registry.add(key, weights[0].data, found);
     }
     *engine = new fg_engine{found};
+  });
+}
+
+fg_status fg_engine_open_recording(int32_t threads, const char* spec_json, const fg_weight* weights,
+                                   float* const* moments, int64_t weight_count,
+                                   fg_engine** engine) {
+  return guarded([&] {
+    cpu::MomentArrays arrays;
+    for (int64_t i = 0; i < weight_count; ++i) {
+      if (moments[i]) arrays[weights[i].data] = moments[i];
+    }
+    auto backend = cpu::make_backend(cpu::choose_kernels(), thread_count(threads), arrays);
+    *engine = new fg_engine{std::make_shared<Engine>(
+        Json::parse(spec_json), std::vector(weights, weights + weight_count), std::move(backend))};
   });
 }
 

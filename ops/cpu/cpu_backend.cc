@@ -25,12 +25,14 @@ float* row(const Rows& rows, int64_t index) { return rows.data.address + index *
 
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(const Kernels& kernels, int threads)
+  CpuBackend(const Kernels& kernels, int threads, const MomentArrays& moments)
       : kernels_(kernels),
         multiplier_(kernels, threads),
         attender_(kernels, threads),
         scratch_(threads),
-        choosers_(threads, {Selector(kernels), Screening(kernels)}) {}
+        choosers_(threads, {Selector(kernels), Screening(kernels)}) {
+    if (!moments.empty()) recorder_.emplace(kernels, threads, moments);
+  }
 
   const char* device() const override { return "cpu"; }
   const char* instruction_set() const override { return kernels_.name; }
@@ -59,7 +61,7 @@ class CpuBackend final : public Backend {
   std::optional<RoundingBounds> convert(const Matrix& from, Device<float> gain,
                                         const Matrix& to) override {
     const Encoded result =
-        encode(to.layout, read_stored(from), gain.address, to.data.address, threads());
+        encode(to.layout, read_stored(from), {gain.address}, to.data.address, threads());
     return result.in_range ? std::optional(result.bounds) : std::nullopt;
   }
 
@@ -89,7 +91,10 @@ class CpuBackend final : public Backend {
              [&](int i) { kernels_.normalise(norm, row(rows, i), rows.width, row(rows, i)); });
   }
 
-  void multiply(const Product& product) override { multiplier_.run(product); }
+  void multiply(const Product& product) override {
+    if (recorder_) recorder_->add(product);
+    multiplier_.run(product);
+  }
 
   void angles(Device<float> frequencies, Device<int32_t> positions, const Rows& out) override {
     const int half = out.width / 2;
@@ -165,12 +170,14 @@ class CpuBackend final : public Backend {
   Attender attender_;
   Scratch scratch_;
   std::vector<Chooser> choosers_;
+  std::optional<MomentRecorder> recorder_;
 };
 
 }  // namespace
 
-std::unique_ptr<Backend> make_backend(const Kernels& kernels, int threads) {
-  return std::make_unique<CpuBackend>(kernels, threads);
+std::unique_ptr<Backend> make_backend(const Kernels& kernels, int threads,
+                                      const MomentArrays& moments) {
+  return std::make_unique<CpuBackend>(kernels, threads, moments);
 }
 
 }  // namespace fg::cpu

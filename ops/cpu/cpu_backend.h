@@ -4,9 +4,12 @@
 
 #include "backend/backend.h"
 #include "cpu/kernels.h"
+#include "cpu/moments.h"
 
 namespace fg::cpu {
 
-std::unique_ptr<Backend> make_backend(const Kernels& kernels, int threads);
+// Every product with a matrix that is in `moments` adds its rows there.
+std::unique_ptr<Backend> make_backend(const Kernels& kernels, int threads,
+                                      const MomentArrays& moments = {});
 
 }  // namespace fg::cpu

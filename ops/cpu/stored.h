@@ -25,9 +25,16 @@ struct Encoded {
   RoundingBounds bounds;
 };
 
-// Writes layout.bytes. `gain` is null, or the weight of the norm that feeds a centred matrix: it
-// tells which inputs are large.
-Encoded encode(const MatrixLayout& layout, const PanelReader& read, const float* gain,
+// What is known of the rows that a matrix will multiply. Either may be null.
+struct InputStatistics {
+  // For a centred matrix, the weight of the norm that feeds it: it tells which inputs are large.
+  const float* gain = nullptr;
+  // For int4, the finite moments of a sample of rows; see moments.h.
+  const float* moments = nullptr;
+};
+
+// Writes layout.bytes.
+Encoded encode(const MatrixLayout& layout, const PanelReader& read, const InputStatistics& inputs,
                std::byte* stored, int threads);
 
 }  // namespace fg::cpu

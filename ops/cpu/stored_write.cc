@@ -1,25 +1,24 @@
-// Narrows weights with no calibration data. Loops run over a panel's 16 columns side by side.
+// Narrows weights to the stored layout. Loops run over a panel's 16 columns side by side.
 
 #include <algorithm>
-#include <array>
 #include <cfloat>
 #include <cmath>
 #include <numeric>
+#include <optional>
 #include <vector>
 
 #include "cpu/hadamard.h"
 #include "cpu/half.h"
+#include "cpu/int4_rounding.h"
+#include "cpu/lanes.h"
 #include "cpu/stored.h"
 #include "cpu/thread_pool.h"
 
 namespace fg::cpu {
 namespace {
 
-using Lanes = std::array<float, kPanel>;
-
 // Statistics only steer the rounding, so a sample of the panels is enough.
 constexpr int kSampledPanels = 64;
-constexpr float kTiny = 1e-30f;
 
 float median(std::vector<float> values) {
   std::nth_element(values.begin(), values.begin() + values.size() / 2, values.end());
@@ -28,23 +27,6 @@ float median(std::vector<float> values) {
 
 // Adding and taking away 1.5 * 2^23 rounds to an integer.
 float nearest(float value) { return value + 12582912.f - 12582912.f; }
-
-Lanes largest_sizes(const float* values, int rows) {
-  Lanes largest = {};
-  for (int i = 0; i < rows; ++i) {
-    for (int c = 0; c < kPanel; ++c)
-      largest[c] = std::max(largest[c], std::abs(values[i * kPanel + c]));
-  }
-  return largest;
-}
-
-Lanes squared_norms(const float* values, int rows) {
-  Lanes sums = {};
-  for (int i = 0; i < rows; ++i) {
-    for (int c = 0; c < kPanel; ++c) sums[c] += values[i * kPanel + c] * values[i * kPanel + c];
-  }
-  return sums;
-}
 
 // It has no early exit, so that it vectorises. A full pass is cheap while the panel is in cache.
 bool all_finite(const float* values, int count) {
@@ -82,62 +64,10 @@ void write_int8(float* values, int depth, std::byte* panel, float* scales, Round
   }
 }
 
-constexpr float midpoint(int level) { return (kInt4Levels[level - 1] + kInt4Levels[level]) / 2.f; }
-
-// Tries a few ranges for each column of 32 inputs, and writes the levels of the one that fits best.
-Lanes write_int4_half(const float* values, std::byte* to) {
-  constexpr int kInputs = kBlock / 2;
-  const Lanes largest = largest_sizes(values, kInputs), energy = squared_norms(values, kInputs);
-  Lanes best_fit = {}, best_inverse = {}, scales = {};
-  for (const float reach : {0.92f, 1.f, 1.09f, 1.2f, 1.33f}) {
-    Lanes inverse, products = {}, squares = {};
-    for (int c = 0; c < kPanel; ++c) inverse[c] = 63 / std::max(largest[c] * reach, kTiny);
-    for (int i = 0; i < kInputs; ++i) {
-#pragma GCC unroll 1
-      for (int c = 0; c < kPanel; ++c) {
-        const float size = std::abs(values[i * kPanel + c]) * inverse[c];
-        int level = kInt4Levels[0];
-        for (int j = 1; j < 8; ++j)
-          level += -int(size > midpoint(j)) & (kInt4Levels[j] - kInt4Levels[j - 1]);
-        products[c] += float(level) * size;
-        squares[c] += float(level) * float(level);
-      }
-    }
-    for (int c = 0; c < kPanel; ++c) {
-      const float fit = products[c] * products[c] / squares[c] * reach * reach;  // energy kept
-      if (fit <= best_fit[c]) continue;
-      best_fit[c] = fit;
-      best_inverse[c] = inverse[c];
-      // This scale makes the error orthogonal to the weights. Least squares would shrink them.
-      scales[c] = energy[c] * inverse[c] / products[c];
-    }
-  }
-  uint32_t lines[kInputs / 8][kPanel] = {};
-  for (int i = 0; i < kInputs; ++i) {
-#pragma GCC unroll 1
-    for (int c = 0; c < kPanel; ++c) {
-      const float value = values[i * kPanel + c], size = std::abs(value) * best_inverse[c];
-      uint32_t index = 8 * (value < 0);
-      for (int j = 1; j < 8; ++j) index += size > midpoint(j);
-      lines[i / 8][c] |= index << (i % 4 * 8 + i / 4 % 2 * 4);
-    }
-  }
-  std::memcpy(to, lines, sizeof lines);
-  return scales;
-}
-
-void write_int4_block(const float* values, std::byte* block) {
-  for (int half = 0; half < 2; ++half) {
-    const Lanes scales =
-        write_int4_half(values + half * kBlock / 2 * kPanel, block + (1 + 4 * half) * kLine);
-    for (int c = 0; c < kPanel; ++c)
-      reinterpret_cast<uint16_t*>(block)[2 * c + half] = to_bfloat16(scales[c]);
-  }
-}
-
 class Encoder {
  public:
-  Encoder(const MatrixLayout& layout, const PanelReader& read, const float* gain, std::byte* stored)
+  Encoder(const MatrixLayout& layout, const PanelReader& read, const InputStatistics& inputs,
+          std::byte* stored, int threads)
       : layout_(layout),
         read_(read),
         stored_(stored),
@@ -145,6 +75,7 @@ class Encoder {
         factors_(layout.depth, 1) {
     if (!layout.centred && !is_integer(layout.precision)) return;
     std::vector<float> loudness(layout.depth, 1);
+    const float* gain = inputs.gain;
     for (int i = 0; gain && layout.centred && i < layout.inputs; ++i) {
       if (std::isfinite(gain[i])) loudness[i] = std::abs(gain[i]);
     }
@@ -152,6 +83,10 @@ class Encoder {
     const std::vector<float> spread = measure();
     if (is_integer(layout.precision)) balance(spread, loudness);
     if (layout.centred) choose_exact_inputs(loudness);
+    if (inputs.moments && layout.precision == Precision::kInt4) {
+      feedback_.emplace(inputs.moments, floats(layout.input_scales), layout.inputs, layout.depth,
+                        threads);
+    }
   }
 
   // `values` is scratch space for one panel.
@@ -189,10 +124,10 @@ class Encoder {
     } else if (layout_.precision == Precision::kInt8) {
       write_int8(values, depth, panel, floats(layout_.column_scales) + index * kPanel,
                  result.bounds);
+    } else if (feedback_) {
+      write_int4(values, depth, *feedback_, panel);
     } else {
-      for (int i = 0; i < depth; i += kBlock, panel += block_bytes(Precision::kInt4)) {
-        write_int4_block(values + i * kPanel, panel);
-      }
+      write_int4(values, depth, panel);
     }
   }
 
@@ -262,13 +197,14 @@ class Encoder {
   std::byte* stored_;
   std::vector<float> mean_, factors_;  // per input: what is subtracted, then multiplied
   std::vector<uint32_t> exact_;
+  std::optional<ErrorFeedback> feedback_;
 };
 
 }  // namespace
 
-Encoded encode(const MatrixLayout& layout, const PanelReader& read, const float* gain,
+Encoded encode(const MatrixLayout& layout, const PanelReader& read, const InputStatistics& inputs,
                std::byte* stored, int threads) {
-  const Encoder encoder(layout, read, gain, stored);
+  const Encoder encoder(layout, read, inputs, stored, threads);
   std::vector<Encoded> results(threads);
   std::vector<std::vector<float>> room(threads, std::vector<float>(size_t(layout.depth) * kPanel));
   parallel_for(threads, round_up(layout.outputs, kColumnGroup) / kPanel,

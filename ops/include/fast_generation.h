@@ -61,11 +61,15 @@ typedef struct {
   int64_t inputs, outputs, input_stride, output_stride;
   int32_t is_vocabulary;  // an embedding or the head
   const float* gain;      // null, or for a head the [inputs] weights of the norm before it
+  const float* moments;   // null, or for int4 what fg_engine_open_recording has summed
 } fg_matrix;
 
 // The first gives the matrix's size in the stored layout, and the second writes it in that layout.
 fg_status fg_packed_bytes(const fg_matrix* matrix, int64_t* bytes);
 fg_status fg_pack(const fg_matrix* matrix, void* packed);
+
+// How many floats a matrix's moments take, or 0 if calibration would not change it.
+fg_status fg_moment_count(const fg_matrix* matrix, int64_t* count);
 
 // Asks the system for huge pages. Call it before writing weights to the memory.
 void fg_prefer_huge_pages(void* memory, int64_t bytes);
@@ -86,6 +90,12 @@ typedef struct {
 
 fg_status fg_engine_open(const fg_placement* placement, const char* spec_json,
                          const fg_weight* weights, int64_t weight_count, fg_engine** engine);
+
+// Opens a CPU engine for calibration. `moments` has an entry for each weight: null, or an array of
+// fg_moment_count zeros, to which the engine adds the moments of all rows that the matrix
+// multiplies.
+fg_status fg_engine_open_recording(int32_t threads, const char* spec_json, const fg_weight* weights,
+                                   float* const* moments, int64_t weight_count, fg_engine** engine);
 
 // Drops the shared engines that use these weights, and the copies that they derived from them.
 void fg_engine_forget(const void* first_weight);

@@ -33,7 +33,7 @@ struct Bench {
     std::vector<std::byte> packed(layout.bytes);
     const auto* bytes = reinterpret_cast<const std::byte*>(values.data());
     const auto read = cpu::read_plain(layout, bytes, outputs * 4, 4);
-    CHECK(cpu::encode(layout, read, nullptr, packed.data(), 2).in_range, "out of range");
+    CHECK(cpu::encode(layout, read, {}, packed.data(), 2).in_range, "out of range");
     return {put(packed), layout};
   }
 

@@ -98,9 +98,16 @@ class TinyModel {
 
   void add_matrix(const std::string& name, int inputs, int outputs, bool vocabulary) {
     const std::vector<float> values = random_floats(inputs * outputs, 0.25);
-    const fg_matrix matrix{
-        "",     shape.precision.c_str(), values.data(), inputs, outputs, 4 * outputs, 4, vocabulary,
-        nullptr};
+    const fg_matrix matrix{"",
+                           shape.precision.c_str(),
+                           values.data(),
+                           inputs,
+                           outputs,
+                           4 * outputs,
+                           4,
+                           vocabulary,
+                           nullptr,
+                           nullptr};
     int64_t bytes = 0;
     OK(fg_packed_bytes(&matrix, &bytes));
     OK(fg_pack(&matrix, add(name, std::vector<float>(bytes / 4))));

@@ -51,6 +51,8 @@ def compare(workload: Workload, precisions: Sequence[str] | None) -> Iterator[Re
         precisions = [_exported_precision(workload.model, precisions or ())]
     else:
         precisions = list(dict.fromkeys(["float32", *(precisions or rules.precisions())]))
+    if "calibration" in workload.load and "int4" not in precisions:
+        raise ValueError("--calibration applies only to int4; add that to --precision")
     for precision in precisions:
         check_precision(precision)
         check_draft(workload.load.get("draft", "auto"), precision)

@@ -55,7 +55,10 @@ class _Timed(NamedTuple):
 def run_trial(workload: Workload, precision: str, forced: list[list[int]] | None) -> Trial:
     """Measures one precision. Its top tokens follow `forced`, or else its own outputs."""
     begin = time.perf_counter()
-    generator = load(workload.model, **workload.load, precision=precision, prefix_cache=0)
+    arguments = {
+        k: v for k, v in workload.load.items() if k != "calibration" or precision == "int4"
+    }
+    generator = load(workload.model, **arguments, precision=precision, prefix_cache=0)
     load_seconds = time.perf_counter() - begin
 
     _time(generator, 0, workload.batches[0])  # a warm-up, which builds the derived weights

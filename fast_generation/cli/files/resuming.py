@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import hashlib
 import itertools
 import json
 import secrets
@@ -39,6 +40,9 @@ def _describe(arguments: Namespace, digest: str | None) -> dict[str, Any]:
     for name, value in (flags | arguments.load | arguments.options).items():
         if name not in _WITHOUT_EFFECT:
             run[flag_of(name)] = value
+    if isinstance(texts := arguments.load.get("calibration"), list):
+        checksum = hashlib.sha256(json.dumps(texts).encode()).hexdigest()[:12]
+        run["--calibration"] = f"a file with the checksum {checksum}"
     return dict(json.loads(json.dumps(run, default=repr)))
 
 

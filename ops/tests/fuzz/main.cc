@@ -122,7 +122,8 @@ class Run {
                      transposed ? 4 : 4 * outputs,
                      transposed ? 4 * inputs : 4,
                      dice_.one_in(2),
-                     dice_.one_in(2) ? gain.data() : nullptr};
+                     dice_.one_in(2) ? gain.data() : nullptr,
+                     nullptr};
     if (dice_.one_in(8)) matrix.inputs = dice_.pick<int64_t>({0, -1, (1 << 24) + 1, INT64_MIN});
     int64_t size = 0;
     if (!works(fg_packed_bytes(&matrix, &size))) return false;

@@ -53,7 +53,10 @@ class Model(TinyModel):
         return super()._linear(name, x)
 
     def pack(self, precision):
-        packer, weights = Packer(precision), self.weights | self._stored
+        return self.pack_with(Packer(precision))
+
+    def pack_with(self, packer):
+        weights = self.weights | self._stored
         last_norm = "head.norm" if "head.norm.weight" in weights else "decoder.final_norm"
         gain = weights.get(f"{last_norm}.weight")
         for name, values in weights.items():

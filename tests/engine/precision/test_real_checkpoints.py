@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import fast_generation as fg
+from benchmarks.quality import paragraphs
 
 pytestmark = pytest.mark.full
 
@@ -58,6 +59,18 @@ def test_quality(name):
         losses, count = exact - log_probs, len(exact)
         assert losses.mean() < np.log1p(rise) + 3 * losses.std() / count**0.5, precision
         assert np.mean(tops == exact_tops) > share - 3 * (share * (1 - share) / count) ** 0.5
+
+
+def test_calibration_on_other_text_halves_what_int4_loses():
+    name = "distilbert/distilgpt2"
+    texts = passages(name)
+    exact = np.concatenate(fg.load(name).forward(*texts, log_probs=True))
+
+    def divergence(**arguments):
+        own = fg.load(name, precision="int4", **arguments).forward(*texts, log_probs=True)
+        return np.mean(np.sum(np.exp(exact) * (exact - np.concatenate(own)), axis=1))
+
+    assert divergence(calibration=paragraphs()[:60]) < divergence() / 2
 
 
 def test_t5_translates_in_float16_as_in_float32():
