@@ -1,5 +1,5 @@
 """`run` measures and merges into a JSON file, `show` prints its tables, and `publish` puts them
-into docs/performance.md. `prepare` builds the peers and converts their models ahead of `run`."""
+into a page of docs/. `prepare` builds the peers and converts their models ahead of `run`."""
 
 from __future__ import annotations
 
@@ -20,7 +20,9 @@ from benchmarks import (
     decoding,
     footprint,
     growth,
+    long_quality,
     overheads,
+    prediction,
     quality,
     real_size,
     refusals,
@@ -41,11 +43,12 @@ def _whole(measure: Callable[[Run], dict[str, Any]]) -> Callable[[Run], list[Par
     return lambda run: [partial(measure, run)]
 
 
-# The last three sections do not depend on timing, so they do not need an idle machine.
+# The sections cache, memory and quality do not depend on timing, so they need no idle machine.
 _SECTIONS: dict[str, Callable[[Run], list[Part]]] = {
     "speed": speed.parts,
     "real-size": real_size.parts,
     "prefix-cache": real_size.prefix_cache_parts,
+    "prediction": _whole(prediction.measure),
     "overheads": overheads.parts,
     "processors": _whole(decoding.measure_processors),
     "growth": growth.parts,
@@ -58,6 +61,7 @@ _SECTIONS: dict[str, Callable[[Run], list[Part]]] = {
     "cache": _whole(footprint.measure_cache),
     "memory": footprint.memory_parts,
     "quality": quality.parts,
+    "long-quality": long_quality.parts,
 }
 _LIBRARIES = {
     Path(sys.executable): ("paddlepaddle", "paddlenlp"),
@@ -129,12 +133,16 @@ def _publish(arguments: argparse.Namespace) -> None:
 
     saved = json.loads(arguments.results.read_text())
     _refuse_problems(saved)
-    page, regions = arguments.page, report.tables(saved)
+    page, text = arguments.page, arguments.page.read_text()
+    for name in [name for name in report.tables(saved) if f"<!-- {name} -->" not in text]:
+        say(f"{page} has no place for the section {name}, so it is left out")
+        del saved[name]
+    regions = report.tables(saved)
     if saved.get("speed"):
         picture = page.with_suffix(".png")
         chart.draw(saved["speed"], picture)
         regions["chart"] = f"![Each engine's tokens a second on each workload]({picture.name})"
-    page.write_text(report.fill(page.read_text(), regions))
+    page.write_text(report.fill(text, regions))
     page.with_suffix(".json").write_text(json.dumps(saved) + "\n")
 
 

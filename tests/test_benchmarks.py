@@ -139,9 +139,9 @@ def test_instruction_sets_of_equal_quality_share_a_row():
     ]
 
 
-def test_the_page_shows_the_published_results():
-    page = (ROOT / "docs/performance.md").read_text()
-    saved = json.loads((ROOT / "docs/performance.json").read_text())
+@pytest.mark.parametrize("path", sorted(ROOT.glob("docs/performance*.json")), ids=lambda p: p.stem)
+def test_the_page_shows_the_published_results(path):
+    page, saved = path.with_suffix(".md").read_text(), json.loads(path.read_text())
     assert report.fill(page, report.tables(saved)) == page
 
 
@@ -178,8 +178,10 @@ def test_publish_fills_the_page_unless_a_check_failed(tmp_path):
     assert "short rows" in benchmark("publish", "--results", saved, "--page", page).stderr
     assert page.read_text() == before
 
-    saved.write_text(json.dumps(entries | {"problems": {}}))
-    assert benchmark("publish", "--results", saved, "--page", page).returncode == 0
+    saved.write_text(json.dumps(entries | {"problems": {}, "prediction": {"none": [1]}}))
+    published = benchmark("publish", "--results", saved, "--page", page)
+    assert published.returncode == 0
+    assert "no place for the section prediction" in published.stderr
     assert page.read_text().startswith("A\n<!-- speed -->\n| Times as fast | t5-beam |")
     assert "<!-- /speed -->B<!-- chart -->\n![" in page.read_text()
     assert page.with_suffix(".png").read_bytes().startswith(b"\x89PNG")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks import real_size, report
+from benchmarks import prediction, real_size, report
 from benchmarks.engines import ENGINES, REAL_SIZE_ENGINES
 from benchmarks.engines.ours import Generator
 from benchmarks.limits import Peak
@@ -142,3 +142,18 @@ def test_the_prefix_caches_table_leaves_the_first_turn_out_of_its_mean():
 def test_timing_the_first_token_changes_no_token():
     adapter, rows = Generator("distilbert/distilgpt2", threads=1), [[464, 3290]]
     assert adapter.stream(rows, Search(3))[1]["ids"] == adapter.generate(rows, Search(3))[1]
+
+
+def test_a_prediction_has_its_fault_at_every_tenth_token():
+    ids = list(range(100, 121))
+    assert prediction.spoiled(ids, "changed")[8:11] == [108, 108, 110]
+    assert prediction.spoiled(ids, "inserted")[8:12] == [108, 108, 109, 110]
+    assert prediction.spoiled(ids, "missing") == [n for n in ids if n not in (109, 119)]
+
+
+def test_the_tables_of_predictions_and_long_rows_give_ratios():
+    rows = {"float32": {"perplexity": 8, "load": 1}, "int4": {"perplexity": 10, "load": 2}}
+    results = {"prediction": {"none": [9, 6, 1], "changed": [2]}, "long-quality": {"a/b": rows}}
+    tables = report.tables(results)
+    assert tables["prediction"].endswith("| changed | 6.00 | 2.00 | 3.00 |")
+    assert tables["long-quality"].endswith("| float32 | 8.00 | 1 |\n| int4 | +25.00% | 2 |")

@@ -24,3 +24,16 @@ def render(models: Results) -> str:
             *([label, ", ".join(isas), *figures] for (label, *figures), isas in kernels.items()),
         ],
     )
+
+
+def long_rows(models: Results) -> str:
+    def cells(label: str, own: Results) -> list[str]:
+        perplexity = own[label]["perplexity"]
+        change = f"{perplexity / own['float32']['perplexity'] - 1:+.2%}"
+        return [f"{perplexity:.2f}" if label == "float32" else change, f"{own[label]['load']:.0f}"]
+
+    labels = next(iter(models.values()))
+    return table(
+        ["Perplexity", *(title for model in models for title in (short(model), "`load`, s"))],
+        ([label, *(c for own in models.values() for c in cells(label, own))] for label in labels),
+    )

@@ -91,3 +91,15 @@ def _first_tokens(chat: Results) -> str:
             ["Times as fast", *(f"{slow / fast:.1f}" for fast, slow in zip(on, off))],
         ],
     )
+
+
+def prediction(results: Results) -> str:
+    plain = median(results["none"])
+    return table(
+        ["Every tenth token is", "No prediction, s", "With it, s", "Times as fast"],
+        (
+            [fault, f"{plain:.2f}", f"{median(own):.2f}", f"{plain / median(own):.2f}"]
+            for fault, own in results.items()
+            if fault != "none"
+        ),
+    )

@@ -13,6 +13,7 @@ _COMPARISONS = (
     ("float32", "ctranslate2"),
     ("float32-avx2", "ctranslate2-avx2"),
     ("draft", "ctranslate2"),
+    ("draft", "float32"),
     ("bfloat16", "float32"),
     ("int8", "ctranslate2-int8"),
     ("int8", "llama.cpp-q8_0"),
