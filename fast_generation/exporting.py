@@ -13,10 +13,10 @@ from fast_generation.common import kinds
 from fast_generation.engine import Engine
 from fast_generation.engine.caching import Caching
 from fast_generation.errors import InvalidTypeError, InvalidValueError, OptionName, restated
-from fast_generation.exports.reading import Export, read_export
+from fast_generation.exports.reading import Contents, Export, read_export
 from fast_generation.exports.replacing import check_destination, replacing
 from fast_generation.exports.writing import write_export
-from fast_generation.loading import UNSET, check_arguments, open_source
+from fast_generation.loading import UNSET, check_arguments, check_calibration, open_source
 from fast_generation.options.defaults import check_defaults
 from fast_generation.options.definition import NAMES
 from fast_generation.runtime.prepared_call import PreparedCall
@@ -68,24 +68,29 @@ def export_model(
         precision = UNSET if precision is None else precision
         check_arguments(precision, threads, draft)
         check_defaults(options)
-        own = open_source(source, tokenizer, precision, calibration, threads)
-        call = PreparedCall(own.encoder, own.defaults, [[0]], options)
-        refuse_truncation_of_ids(call.settings.value("truncate"), own.model.spec)
-        call.row(0)  # refuses the options that no input could meet
-        requested = call.options
-        contents = replace(
-            own,
-            model=caching.apply(own.model, exported=isinstance(own, Export)),
-            defaults=own.defaults.with_options(options, own.encoder.vocabulary),
-        )
-        if has_paddle:
+        check_calibration(calibration, source, precision)
+        # Calibration takes minutes, so the other arguments are first checked without it.
+        for texts in [None] if calibration is None else [None, calibration]:
+            own = open_source(source, tokenizer, precision, texts, threads)
+            call = PreparedCall(own.encoder, own.defaults, [[0]], options)
+            refuse_truncation_of_ids(call.settings.value("truncate"), own.model.spec)
+            call.row(0)  # refuses the options that no input could meet
+            requested = call.options
+            contents = replace(
+                own,
+                model=caching.apply(own.model, exported=isinstance(own, Export)),
+                defaults=own.defaults.with_options(options, own.encoder.vocabulary),
+            )
             with restated(spellings):
-                graph = export_plan.plan_source(contents, threads, draft, inputs, options)
+                if has_paddle:
+                    graph = export_plan.plan_source(contents, threads, draft, inputs, options)
+                if texts is not calibration:
+                    _try_out(contents, requested)
     try:
         with replacing(destination) as new:
             write_export(new, contents, tokenizer, graph.save(new) if graph else None)
             with restated(spellings):
-                _try_out(new, requested)
+                _try_out(read_export(new), requested)
     except OSError as error:
         raise OSError(
             error.errno, f"cannot write {destination}: {error.strerror or error}"
@@ -143,7 +148,6 @@ def _refuse_unfit(options: Mapping[str, Any]) -> None:
             )
 
 
-def _try_out(folder: Path, options: Mapping[str, Any]) -> None:
-    """Reads the export back, and has the engine check the options that every call will use."""
-    export = read_export(folder)
+def _try_out(export: Contents, options: Mapping[str, Any]) -> None:
+    """Has the engine check the options that every call will use."""
     Engine(export.model).submit([export.encoder.row("a prompt", [0])], options).close()

@@ -6,14 +6,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from fast_generation import models
-from fast_generation.calibration import check_calibration, pack_calibrated
+from fast_generation.calibration import pack_calibrated
 from fast_generation.checkpoints import open_checkpoint
+from fast_generation.common import kinds
 from fast_generation.engine import Engine
 from fast_generation.engine.binding import check_draft, thread_count
 from fast_generation.engine.caching import Caching
 from fast_generation.engine.devices import choose_device
 from fast_generation.engine.packing import check_precision
-from fast_generation.errors import InvalidValueError, blamed_on
+from fast_generation.errors import InvalidTypeError, InvalidValueError, OptionName, blamed_on
 from fast_generation.exports import Export, is_export, read_export
 from fast_generation.exports.reading import Contents
 from fast_generation.generator import Generator
@@ -52,6 +53,7 @@ def load(
     that the model will read, or "auto" for text that the model writes itself.
     """
     check_arguments(precision, threads, draft)
+    check_calibration(calibration, source, precision)
     caching = Caching(cache_precision, prefix_cache)
     chosen = choose_device(device, draft)
     opened = open_source(source, tokenizer, precision, calibration, threads)
@@ -69,6 +71,30 @@ def check_arguments(precision: str, threads: int | None, draft: str | None) -> N
     thread_count(threads)
 
 
+def check_calibration(calibration: Any, source: Any, precision: str) -> None:
+    """Refuses what it can before any weights are read."""
+    if calibration is None:
+        return
+    name, shown = OptionName("calibration"), kinds.show(calibration)
+    is_auto = isinstance(calibration, str) and calibration == "auto"
+    if not is_auto and not isinstance(calibration, list | tuple):
+        refusal = InvalidValueError if isinstance(calibration, str) else InvalidTypeError
+        raise refusal(name, f" is {shown}; it must be 'auto', or a list of texts or of id lists")
+    if is_export(source):
+        raise InvalidValueError(
+            name,
+            " needs the original weights, and source is an export, which keeps those that it was "
+            "made with; leave it out, or export the original model again",
+            code="not_applicable",
+        )
+    if precision != "int4":
+        raise InvalidValueError(
+            (name, " applies only when ", OptionName("precision")),
+            " is 'int4'; choose that, or leave it out",
+            code="not_applicable",
+        )
+
+
 @blamed_on(option="source", code="invalid_source")
 def open_source(
     source: Any,
@@ -78,13 +104,6 @@ def open_source(
     threads: int | None = None,
 ) -> Contents:
     if is_export(source):
-        if calibration is not None:
-            raise InvalidValueError(
-                "calibration needs the original weights, and source is an export, which keeps "
-                "those that it was made with; leave it out, or export the original model again",
-                option="calibration",
-                code="not_applicable",
-            )
         export = read_export(source, tokenizer)
         if precision not in (UNSET, export.model.precision):
             raise InvalidValueError(
@@ -93,7 +112,6 @@ def open_source(
                 option="precision",
             )
         return export
-    check_calibration(calibration, precision)
     checkpoint = open_checkpoint(source)
     words, facts = checkpoint_tokenizer(tokenizer, checkpoint), ModelFacts.of(checkpoint)
     spec = models.describe(checkpoint).spec

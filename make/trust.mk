@@ -20,5 +20,6 @@ SANITIZED_PYTEST = ASAN_OPTIONS=detect_leaks=0 \
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	setarch -R .venv/bin/python -m pytest --capture=sys -p tests.support.sanitized
 test-sanitized: cmake-address
-	$(SANITIZED_PYTEST) tests/engine/precision/test_screen.py \
+	$(SANITIZED_PYTEST) tests/engine/precision/test_screen.py tests/calibration/test_rounding.py \
+		tests/engine/precision/test_drafts.py::test_beams_are_bit_identical_to_plain_beam_search \
 		$(patsubst %,tests/engine/search/test_%.py,combinations invariance loop)

@@ -14,32 +14,14 @@ import numpy as np
 from fast_generation import models
 from fast_generation.calibration.samples import Sampler, batches
 from fast_generation.checkpoints import Checkpoint
-from fast_generation.common import kinds
 from fast_generation.common.terminal import ProgressBar
 from fast_generation.engine import Engine
 from fast_generation.engine.binding import check_result_bytes
 from fast_generation.engine.packing import Array, Packer
-from fast_generation.errors import InvalidTypeError, InvalidValueError, OptionName
+from fast_generation.errors import InvalidValueError, OptionName
 from fast_generation.options.defaults import Defaults
 from fast_generation.runtime.prompt_encoder import PromptEncoder
 from fast_generation.spec import PackedModel
-
-
-def check_calibration(calibration: Any, precision: str) -> None:
-    """Refuses what it can before any weights are read."""
-    if calibration is None:
-        return
-    name, shown = OptionName("calibration"), kinds.show(calibration)
-    is_auto = isinstance(calibration, str) and calibration == "auto"
-    if not is_auto and not isinstance(calibration, list | tuple):
-        refusal = InvalidValueError if isinstance(calibration, str) else InvalidTypeError
-        raise refusal(name, f" is {shown}; it must be 'auto', or a list of texts or of id lists")
-    if precision != "int4":
-        raise InvalidValueError(
-            (name, " applies only when ", OptionName("precision")),
-            " is 'int4'; choose that, or leave it out",
-            code="not_applicable",
-        )
 
 
 def pack_calibrated(

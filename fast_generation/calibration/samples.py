@@ -7,8 +7,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
-import numpy as np
-
 from fast_generation.common import kinds
 from fast_generation.common.terminal import ProgressBar
 from fast_generation.engine import Engine, Input
@@ -47,7 +45,7 @@ class Sampler:
         self._head = list(encoder.tokenizer.head) if encoder.tokenizer else []
         start = defaults.settings.value("decoder_start_token_id")
         self.options: dict[str, Any] = {"decoder_start_token_id": start} if spec.encoder else {}
-        ends = np.atleast_1d(defaults.settings.value("eos_token_id", [])).tolist()
+        ends = [] if self._continues else defaults.settings.checked("eos_token_id") or []
         self._ends = [end for end in ends if end in range(encoder.decoder.vocab_size)]
         self._given = None if isinstance(calibration, str) else self._read(calibration)
 
@@ -125,8 +123,11 @@ class Sampler:
         return item
 
     def _ids(self, name: Any, item: str | list[int]) -> Sequence[int]:
+        if not isinstance(item, str):
+            return item
         whole = replace(self._encoder, any_length=True)
-        return whole.row(name, item + "\n", framed=False).tokens if isinstance(item, str) else item
+        ids = whole.row(name, item, framed=False).tokens
+        return [*ids, *whole.need_tokenizer(name, item).encode("\n")]
 
     def _cut(self, ids: list[int]) -> list[Input]:
         """Texts are read one after another in long rows, so that late positions are seen too."""

@@ -114,3 +114,10 @@ def test_the_flag_names_a_file_that_it_cannot_read(folder, tmp_path):
     assert "cannot read" in command(folder, tmp_path / "missing").stderr
     (file := tmp_path / "texts.txt").write_text(OTHER, "utf-16")
     assert "is not UTF-8 text" in command(folder, file).stderr
+
+
+@pytest.mark.parametrize("fault", [{"max_new_tokens": 5000}, {"inputs": ["nope"]}])
+def test_an_export_refuses_other_arguments_before_it_calibrates(folder, tmp_path, fault, capsys):
+    with pytest.raises(ValueError, match=next(iter(fault))):
+        fg.export_model(folder, tmp_path / "e", precision="int4", calibration="auto", **fault)
+    assert "calibration" not in capsys.readouterr().err

@@ -7,8 +7,9 @@ namespace {
 
 // With about this many rows, a pass's arithmetic takes as long as reading its weights.
 constexpr int kCheckedRows = 8;
-// A caller's prediction is right for longer than other guesses, so it may fill a product's tile.
-constexpr int kPredictedRows = 12;
+// A caller's prediction is right for longer than other guesses, and a step of beams has several
+// rows. So these two may fill a product's tile.
+constexpr int kTileRows = 12;
 // What one more row adds to a pass, as a share of a pass of one row.
 constexpr double kRowCost = 0.05;
 
@@ -43,7 +44,7 @@ int Speculator::plan_beams(const SequenceGroup& group, int rows, const Draft*& d
   const Options& options = group.options();
   const Draft* own = options.speculates ? draft_for(options, draft) : nullptr;
   if (!own) return 0;
-  const int most = std::min(kPredictedRows / rows - 1, group.max_draft_beam_steps());
+  const int most = std::min(kTileRows / rows - 1, group.max_draft_beam_steps());
   const double cost = own->cost + (rows - 1) * kRowCost;
   int steps = best_plan(group.acceptance_rate().estimate(), cost, most).draft_tokens;
   if (options.draft) steps = std::max(steps, 1);
@@ -56,7 +57,7 @@ int Speculator::plan(SequenceGroup& group, int rows, const Draft*& draft) {
   const Options& options = group.options();
   const int room = group.max_draft_tokens();
   if (room == 0 || 2 * rows > kCheckedRows) return 0;
-  Tokens predicted = group.predicted_tokens(std::min(kPredictedRows / rows - 1, room));
+  Tokens predicted = group.predicted_tokens(std::min(kTileRows / rows - 1, room));
   if (!predicted.empty()) {
     group.set_draft_tokens(std::move(predicted));
     return 0;
@@ -87,7 +88,7 @@ int Speculator::plan(SequenceGroup& group, int rows, const Draft*& draft) {
 void Speculator::propose(const std::vector<SequenceGroup*>& running, PagePool& pages) {
   int64_t rows = 0;
   for (const SequenceGroup* group : running) rows += group->next_rows();
-  if (2 * rows > kPredictedRows) return;
+  if (2 * rows > kTileRows) return;
 
   const Draft* draft = nullptr;
   std::vector<std::pair<SequenceGroup*, int>> wanted;
