@@ -18,3 +18,6 @@ settings.load_profile("seeded")
 # A forked child must not collect its parent's garbage: freeing one of Paddle's executors joins
 # threads that the child does not have, and crashes.
 os.register_at_fork(after_in_child=gc.freeze)
+
+# Whichever test first needs a model downloads it, and must see the same standard error as the rest.
+os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
