@@ -54,6 +54,7 @@ int main() {
   using namespace fg::test;
   for (const fg::cpu::Kernels* kernels : fg::cpu::supported_kernels()) {
     std::printf("%s\n", kernels->name);
+    generator.seed(7);  // so that the data do not depend on which other tables this machine has
     const auto backend = fg::cpu::make_backend(*kernels, 3);
     test_activations(*backend);
     for (int rows = 1; rows <= 30; ++rows) test_product(*backend, rows, 7 + 19 * rows, 75, rows);

@@ -63,7 +63,7 @@ def test_processes_that_start_together_share_one_real_compilation(tmp_path):
     compiler.write_text('#!/bin/sh\necho run >> "$0.log"\nexec g++ "$@"\n')
     compiler.chmod(0o755)
     script = """
-import fast_generation as fg, fast_generation.paddle_op, paddle
+import fast_generation as fg, fast_generation.wrappers.paddle_op, paddle
 paddle.__version__ += "+other"
 fg.load_op()
 assert paddle.base.framework.OpProtoHolder.instance().get_op_proto("fast_generation")

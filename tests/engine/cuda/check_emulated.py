@@ -30,7 +30,7 @@ BARRIERS = [
     (path.name, number)
     for path in sorted(KERNELS.iterdir())
     for number, line in enumerate(path.read_text().splitlines(), 1)
-    if "__syncthreads()" in line and "for speed alone" not in line
+    if "__syncthreads()" in line and "only for speed" not in line
 ]
 
 
@@ -167,7 +167,7 @@ def test_auto_and_doctor_notice_a_wrong_gpu(meters):
 @pytest.mark.parametrize(("file", "line"), BARRIERS)
 def test_the_suite_fails_without_this_barrier(file, line):
     result = subprocess.run(
-        [LIBRARY.parents[2] / "test_cuda", *PARTS[file]],
+        [LIBRARY.parents[1] / "test_cuda", *PARTS[file]],
         env=os.environ | {"EMULATOR_SKIP_BARRIER": f"{file}:{line}"},
         capture_output=True,
         text=True,
