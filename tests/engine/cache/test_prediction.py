@@ -17,25 +17,27 @@ EDITS = {
 }
 
 
-def predict(name, edit):
+def predict(name, edit, options=OPTIONS):
     """The passes that it takes with the edited output as its prediction."""
     engine = new_engine(name, prefix_cache=0)
-    (expected,) = run(engine, [Input(tokens(9))], **OPTIONS)
+    (expected,) = run(engine, [Input(tokens(9))], **options)
     item = Input(tokens(9), prediction=edit(expected.hypotheses[0].ids))
-    outputs, passes, _ = counting_passes(engine, lambda: run(engine, [item], **OPTIONS))
+    outputs, passes, _ = counting_passes(engine, lambda: run(engine, [item], **options))
     assert outputs == [expected]
     return passes
 
 
 @pytest.mark.parametrize(
-    ("edit", "most"), [("exact", 27), ("changed", 35), ("inserted", 40), ("missing", 66)]
+    ("edit", "most"), [("exact", 27), ("changed", 35), ("inserted", 40), ("missing", 40)]
 )
 @pytest.mark.parametrize("name", ["rotary", "relative"])
-def test_it_finds_its_place_after_every_tenth_token(name, edit, most):
+@pytest.mark.parametrize("repeats", [False, True])
+def test_it_finds_its_place_after_every_tenth_token(name, edit, most, repeats):
     def edited(ids):
         return [token for i in range(0, 300, 10) for token in EDITS[edit](ids[i : i + 10])]
 
-    assert predict(name, edited) <= most
+    options = {"task": "greedy", "max_new_tokens": 300} if repeats else OPTIONS
+    assert predict(name, edited, options) <= most * (2 if repeats else 1)
 
 
 def test_it_finds_its_place_after_a_long_gap_or_insertion():
