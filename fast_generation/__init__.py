@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:  # for editors and type checkers, to which Paddle's layers have no types
     from fast_generation.errors import InvalidArgumentError as InvalidArgumentError
     from fast_generation.errors import LengthWarning as LengthWarning
+    from fast_generation.errors import UnverifiedWarning as UnverifiedWarning
     from fast_generation.exporting import export_model as export_model
     from fast_generation.generator import Generator as Generator
     from fast_generation.generator import Submission as Submission
@@ -32,7 +33,7 @@ _MODULES = {
     "generator": ("Generator", "Submission"),
     "options.definition": ("Options",),
     "results": ("Result", "Hypothesis", "Event"),
-    "errors": ("InvalidArgumentError", "LengthWarning"),
+    "errors": ("InvalidArgumentError", "LengthWarning", "UnverifiedWarning"),
     "wrappers.paddle_models": ("load_paddle",),
     "exporting": ("export_model",),
     "wrappers.export_guard": ("load_op",),

@@ -92,6 +92,10 @@ class LengthWarning(UserWarning):
     """A default length limit, which the caller never chose, cut a text."""
 
 
+class UnverifiedWarning(UserWarning):
+    """A live model could not run its own forward pass, so it was not compared with the engine."""
+
+
 @contextlib.contextmanager
 def restated(spellings: Mapping[str, str] = {}, first_index: int = 0) -> Iterator[None]:
     """Restates errors in the caller's terms: with the keywords in `spellings` for the options, and

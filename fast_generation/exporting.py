@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from fast_generation.checkpoints.sources import refuse_revision
 from fast_generation.common import kinds
 from fast_generation.engine import Engine
 from fast_generation.engine.caching import Caching
@@ -16,7 +17,7 @@ from fast_generation.errors import InvalidTypeError, InvalidValueError, OptionNa
 from fast_generation.exports.reading import Contents, Export, read_export
 from fast_generation.exports.replacing import check_destination, replacing
 from fast_generation.exports.writing import write_export
-from fast_generation.loading import UNSET, check_arguments, check_calibration, open_source
+from fast_generation.loading import UNSET, Origin, check_arguments, check_calibration, open_source
 from fast_generation.options.defaults import check_defaults
 from fast_generation.options.definition import NAMES
 from fast_generation.runtime.prepared_call import PreparedCall
@@ -34,12 +35,16 @@ def export_model(
     cache_precision: str = "auto",
     prefix_cache: int | str = "auto",
     calibration: Sequence[str | Sequence[int]] | None = None,
+    adapter: str | os.PathLike[str] | None = None,
+    revision: str | None = None,
+    verify: bool = True,
     inputs: Sequence[str] = (),
     **options: Any,
 ) -> Path:
     """Writes the graph, the weights, the tokenizer and the options into `folder`, and returns it.
 
-    `source`, `tokenizer` and `calibration` are as in `load`. `source` may be a `Faster*` layer.
+    `source`, `tokenizer`, `calibration`, `adapter`, `revision` and `verify` are as in `load`.
+    `source` may also be a `Faster*` layer.
     `options` are fixed in the graph, and are the defaults of `load(folder)`. `threads` and `draft`
     apply only to the graph. `inputs` names optional inputs to give the graph, such as "seed".
     `cache_precision` and `prefix_cache` are as in `load`, and hold for the graph and for `load`.
@@ -58,9 +63,11 @@ def export_model(
         _refuse_graph_arguments(inputs, threads, draft)
     graph, spellings = None, {NAMES[word].name: word for word in options if word in NAMES}
     if _is_wrapper(source):
-        if calibration is not None:
-            message = " needs the original weights; pass the model, not a layer built from it"
-            raise InvalidValueError(OptionName("calibration"), message, code="not_applicable")
+        refuse_revision(revision)
+        for name, value in (("calibration", calibration), ("adapter", adapter)):
+            if value is not None:
+                message = " needs the original weights; pass the model, not a layer built from it"
+                raise InvalidValueError(OptionName(name), message, code="not_applicable")
         contents, graph = export_plan.plan_wrapper(source, tokenizer, inputs, options)
         export_plan.refuse_rebuilding(source, precision, threads, draft, caching)
         requested = graph.options
@@ -71,7 +78,9 @@ def export_model(
         check_calibration(calibration, source, precision)
         # Calibration takes minutes, so the other arguments are first checked without it.
         for texts in [None] if calibration is None else [None, calibration]:
-            own = open_source(source, tokenizer, precision, texts, threads)
+            own = open_source(
+                Origin(source, adapter, revision, verify), tokenizer, precision, texts, threads
+            )
             call = PreparedCall(own.encoder, own.defaults, [[0]], options)
             refuse_truncation_of_ids(call.settings.value("truncate"), own.model.spec)
             call.row(0)  # refuses the options that no input could meet

@@ -19,12 +19,13 @@ from fast_generation.engine import Engine
 from fast_generation.engine.binding import checksum
 from fast_generation.errors import InvalidTypeError, InvalidValueError, OptionName
 from fast_generation.options.defaults import Defaults
-from fast_generation.options.definition import Options
+from fast_generation.options.definition import STATES, Options
 from fast_generation.options.resolve import Resolved
 from fast_generation.results import Result, Scored
 from fast_generation.runtime.prepared_call import PreparedCall, check_fit
 from fast_generation.runtime.prompt_encoder import PromptEncoder, as_list
 from fast_generation.runtime.scoring import ScoringCall
+from fast_generation.runtime.states import take_states
 from fast_generation.runtime.submission import Submission, submit_in_thread
 from fast_generation.runtime.tokenizer_sources import tokenizer_contents
 
@@ -83,13 +84,13 @@ class Generator:
         return {name: hashlib.sha256(data).hexdigest() for name, data in contents.items()}
 
     def generate(
-        self, inputs: Prompts, *, progress: bool = False, **options: Unpack[Options]
+        self, inputs: Prompts | None = None, *, progress: bool = False, **options: Unpack[Options]
     ) -> list[Result]:
         """A result per input, in order.
 
         An input is a string, an unpadded list of ids or a list of chat messages. Options have the
         names of `GenerationConfig`, and default to the checkpoint's own settings. `progress` shows
-        a bar on standard error.
+        a bar on standard error. `inputs_embeds` or `encoder_output` may stand in for `inputs`.
         """
         call = self._prepare(inputs, options)
         with _progress_bar(call.inputs, progress) as show:
@@ -98,7 +99,7 @@ class Generator:
         return results
 
     async def agenerate(
-        self, inputs: Prompts, *, progress: bool = False, **options: Unpack[Options]
+        self, inputs: Prompts | None = None, *, progress: bool = False, **options: Unpack[Options]
     ) -> list[Result]:
         """As `generate`, without blocking the event loop. Cancelling the task cancels the call."""
         call = await asyncio.to_thread(self._prepare, inputs, options)
@@ -108,7 +109,9 @@ class Generator:
         call.warn_if_cut(results)
         return results
 
-    def stream(self, input: Prompt, **options: Unpack[Options]) -> abc.Generator[str, None, Result]:
+    def stream(
+        self, input: Prompt | None = None, **options: Unpack[Options]
+    ) -> abc.Generator[str, None, Result]:
         """Pieces that join to `generate`'s text. Closing the iterator cancels the rest.
 
         Beam search knows its text only at the end, and gives it in one piece.
@@ -126,7 +129,9 @@ class Generator:
 
         return pieces()
 
-    def astream(self, input: Prompt, **options: Unpack[Options]) -> abc.AsyncGenerator[str, None]:
+    def astream(
+        self, input: Prompt | None = None, **options: Unpack[Options]
+    ) -> abc.AsyncGenerator[str, None]:
         """As `stream`, for `async for`. Cancelling the task cancels the rest."""
         call = self._prepare_stream(input, options)
 
@@ -150,7 +155,7 @@ class Generator:
 
     def submit(
         self,
-        inputs: Prompts,
+        inputs: Prompts | None = None,
         *,
         top_logprobs: int | None = None,
         window: int | None = None,
@@ -191,7 +196,7 @@ class Generator:
 
     def score(
         self,
-        inputs: Prompts,
+        inputs: Prompts | None = None,
         targets: Prompts | None = None,
         *,
         progress: bool = False,
@@ -207,7 +212,7 @@ class Generator:
         return scores
 
     def iter_scores(
-        self, inputs: Prompts, targets: Prompts | None = None, **options: Any
+        self, inputs: Prompts | None = None, targets: Prompts | None = None, **options: Any
     ) -> abc.Generator[Scored, None, None]:
         """As `score`, one result at a time. All inputs are checked at once."""
         call = ScoringCall(self._encoder, self.defaults, inputs, targets, options)
@@ -215,7 +220,7 @@ class Generator:
 
     def forward(
         self,
-        inputs: Prompts,
+        inputs: Prompts | None = None,
         targets: Prompts | None = None,
         log_probs: bool = False,
         **options: Any,
@@ -228,11 +233,17 @@ class Generator:
         fields = ", ".join(f"{name}={value!r}" for name, value in self.info.items())
         return f"Generator({fields})"
 
-    def _prepare(self, inputs: Prompts, options: Options) -> PreparedCall:
-        return PreparedCall(self._encoder, self.defaults, as_list("inputs", inputs), options)
+    def _prepare(self, inputs: Prompts | None, options: Options) -> PreparedCall:
+        items, others = take_states(inputs, options)
+        return PreparedCall(self._encoder, self.defaults, as_list("inputs", items), others)
 
-    def _prepare_stream(self, input: Prompt, options: Options) -> PreparedCall:
-        call = self._prepare([input], options)
+    def _prepare_stream(self, input: Prompt | None, options: Options) -> PreparedCall:
+        has_states = input is None and any(options.get(name) is not None for name in STATES)
+        call = self._prepare(None if has_states else [input], options)  # type: ignore[list-item]
+        if len(call.inputs) != 1:
+            name = OptionName(next(name for name in STATES if options.get(name) is not None))
+            message = f" has {len(call.inputs)} inputs; a stream is one text, so it must have 1"
+            raise InvalidValueError(name, message)
         self._encoder.need_tokenizer(("the input of stream",), input)
         if (count := call.resolved.hypotheses) > 1:
             name = OptionName(call.settings["num_return_sequences"].keyword)

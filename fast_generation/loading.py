@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from fast_generation import models
+from fast_generation import models, verification
 from fast_generation.calibration import pack_calibrated
 from fast_generation.checkpoints import open_checkpoint
+from fast_generation.checkpoints.sources import refuse_revision
 from fast_generation.common import kinds
 from fast_generation.engine import Engine
 from fast_generation.engine.binding import check_draft, thread_count
@@ -25,6 +28,16 @@ UNSET: Any = object()
 """The default of `precision`: float32, or an export's own."""
 
 
+@dataclass(frozen=True)
+class Origin:
+    """The arguments of `load` that say which model it is."""
+
+    source: Any
+    adapter: Any = None
+    revision: str | None = None
+    verify: bool = True
+
+
 def load(
     source: Any,
     *,
@@ -36,6 +49,9 @@ def load(
     cache_precision: str = "auto",
     prefix_cache: int | str = "auto",
     calibration: Sequence[str | Sequence[int]] | None = None,
+    adapter: str | os.PathLike[str] | None = None,
+    revision: str | None = None,
+    verify: bool = True,
 ) -> Generator:
     """Packs a model for the engine.
 
@@ -51,12 +67,17 @@ def load(
     earlier prompts' keys and values to keep for reuse, which never changes a result on the CPU.
     `calibration` makes "int4" more accurate, in a few minutes. It is a list of texts like those
     that the model will read, or "auto" for text that the model writes itself.
+    `adapter` is the folder or hub name of a LoRA adapter or a tuned prefix. An adapter that names
+    its base model may also be the `source`. `revision` is a hub model's branch, tag or commit.
+    `verify` compares a live model's own logits with the engine's, and refuses it if they differ.
+    It also refuses a checkpoint that has code of its own.
     """
     check_arguments(precision, threads, draft)
     check_calibration(calibration, source, precision)
     caching = Caching(cache_precision, prefix_cache)
     chosen = choose_device(device, draft)
-    opened = open_source(source, tokenizer, precision, calibration, threads)
+    origin = Origin(source, adapter, revision, verify)
+    opened = open_source(origin, tokenizer, precision, calibration, threads)
     model = caching.apply(opened.model, exported=isinstance(opened, Export))
     if device == "auto" and model.cache_precision not in ("auto", "float32"):
         chosen = "cpu"  # no other device has a narrow cache
@@ -97,13 +118,18 @@ def check_calibration(calibration: Any, source: Any, precision: str) -> None:
 
 @blamed_on(option="source", code="invalid_source")
 def open_source(
-    source: Any,
+    origin: Origin,
     tokenizer: Any,
     precision: str,
     calibration: Any = None,
     threads: int | None = None,
 ) -> Contents:
+    source, verify = origin.source, kinds.SWITCH.check("verify", origin.verify)
     if is_export(source):
+        refuse_revision(origin.revision)
+        if origin.adapter is not None:
+            message = " needs the original weights, and source is an export; pass the base model"
+            raise InvalidValueError(OptionName("adapter"), message, code="not_applicable")
         export = read_export(source, tokenizer)
         if precision not in (UNSET, export.model.precision):
             raise InvalidValueError(
@@ -112,11 +138,15 @@ def open_source(
                 option="precision",
             )
         return export
-    checkpoint = open_checkpoint(source)
+    checkpoint = open_checkpoint(source, origin.adapter, origin.revision, verify)
     words, facts = checkpoint_tokenizer(tokenizer, checkpoint), ModelFacts.of(checkpoint)
     spec = models.describe(checkpoint).spec
     encoder = facts.encoder(spec, words)
     defaults = read_defaults(checkpoint.library, checkpoint.generation_config, bool(spec.encoder))
+    if verify and checkpoint.folder is None:
+        # A live model does not run an `adapter` from a folder, so it is compared without that.
+        own = checkpoint if origin.adapter is None else open_checkpoint(source)
+        verification.verify(source, own, threads, "source")
     if calibration is None:
         model = models.pack(checkpoint, "float32" if precision is UNSET else precision)
     else:

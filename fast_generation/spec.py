@@ -50,6 +50,23 @@ class Stack:
     """D of the `relative_bias` table. Longer distances use its first or last column."""
     rotary_size: int = 0
     """Channels (i, i + rotary_size / 2) of each q and k head turn together."""
+    rotary_scale: float = 1.0
+    """Multiplies the cosines and sines."""
+    short_positions: int = 0
+    """LongRoPE: a longer sequence has the second row of `rotary_frequencies`, from its start."""
+    qk_norms: bool = False
+    """Each q and k head has a norm, before it is turned."""
+    output_norms: bool = False
+    """The output of attention and of the feed-forward has a norm, before it is added."""
+    window: int = 0
+    """How many keys each of the `windowed_layers` sees, the token's own included."""
+    windowed_layers: tuple[int, ...] = ()
+    window_rotary_scale: float = 1.0
+    """As `rotary_scale`, for the `window_rotary_frequencies` if there are any."""
+    unplaced_token: int = -1
+    """A token to which no row of the `positions` table is added."""
+    tuned_prefix: int = 0
+    """How many keys and values of prefix tuning stand in front of every sequence."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
+from fast_generation.checkpoints.tuning import Library, Tuning
 from fast_generation.checkpoints.weights import Weights
 
-Library = Literal["transformers", "paddlenlp"]
+__all__ = ["Checkpoint", "Library"]
 
 
 @dataclass(frozen=True)
@@ -21,3 +22,9 @@ class Checkpoint:
     """The generation settings and token ids that are not None, under the library's own names."""
     folder: Path | None
     weights: Weights = field(repr=False)
+    tuning: Tuning | None = field(default=None, repr=False)
+
+    @property
+    def tensors(self) -> Weights:
+        """All that packing reads: the weights, and those of the tuning."""
+        return self.weights | (self.tuning.tensors() if self.tuning else {})

@@ -17,12 +17,18 @@ from fast_generation.common.files import find_file, read_json
 
 CONFIG_FILES = ("config.json", "model_config.json")
 _READERS: dict[str, Callable[[Path], Weights]] = {
-    "model.safetensors": read_safetensors,
-    "model_state.pdparams": read_pdparams,
-    "pytorch_model.bin": read_torch,
+    ".safetensors": read_safetensors,
+    ".pdparams": read_pdparams,
+    ".bin": read_torch,
 }
-WEIGHT_FILES = tuple(name + index for name in _READERS for index in ("", ".index.json"))
+WEIGHT_FILES = tuple(
+    name + index
+    for name in ("model.safetensors", "model_state.pdparams", "pytorch_model.bin")
+    for index in ("", ".index.json")
+)
 """The files that hold or index a model's weights, in order of preference."""
+# What torch.compile and DataParallel put in front of every key.
+_WRAPPER = re.compile(r"(_orig_mod\.|module\.)*")
 
 
 def _require_file(folder: Path, names: tuple[str, ...]) -> Path:
@@ -44,11 +50,13 @@ def shards(entry: Path) -> dict[Path, list[str]]:
     return {entry.parent / Path(name).name: files[name] for name in sorted(files)}
 
 
-def _read_weights(entry: Path, files: dict[Path, list[str]]) -> Weights:
-    read = _READERS[entry.name.removesuffix(".index.json")]
+def read_weights(folder: Path, names: tuple[str, ...]) -> Weights:
+    """Reads the first of these files that the folder has, which may be an index of shards."""
+    entry = _require_file(folder, names)
+    read = _READERS[Path(entry.name.removesuffix(".index.json")).suffix]
     unlisted: Weights = {}
     listed: Weights = {}
-    for path, keys in files.items():
+    for path, keys in shards(entry).items():
         unlisted |= (found := read(_require_file(path.parent, (path.name,))))
         for key in keys:
             if key not in found:
@@ -56,10 +64,12 @@ def _read_weights(entry: Path, files: dict[Path, list[str]]) -> Weights:
                     f"{path} has no {key}, which {entry.name} puts there; fetch both again"
                 )
             listed[key] = found[key]
-    return unlisted | listed
+    weights = unlisted | listed
+    unwrapped = {_WRAPPER.sub("", key, count=1): tensor for key, tensor in weights.items()}
+    return weights if unwrapped.keys() & weights.keys() else unwrapped
 
 
-def _read_config(path: Path) -> dict[str, Any]:
+def read_config(path: Path) -> dict[str, Any]:
     """Reads a config. Old PaddleNLP ones nest their arguments and lack a `model_type`."""
     config = read_json(path)
     for argument in _as_list(config.pop("init_args", None)):
@@ -76,28 +86,37 @@ def _as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
+def library_of_config(config: dict[str, Any]) -> Library | None:
+    """The library that signed a config. PaddleNLP keeps the signature of one that it converts."""
+    if "paddlenlp_version" in config:
+        return "paddlenlp"
+    return "transformers" if "transformers_version" in config else None
+
+
 def _library(first_file: Path, config: dict[str, Any]) -> Library:
-    """Tells which library saved the weights. The file decides, as converted configs can mislead."""
+    """Tells which library saved the weights. The file decides if it can, since a converted config
+    can mislead. Both libraries' tools write the format "np"."""
     if first_file.suffix != ".safetensors":
         is_paddle = first_file.suffix == ".pdparams"
-    elif written_for := safetensors_format(first_file):
-        is_paddle = written_for in ("np", "pd", "paddle")
+    elif (written_for := safetensors_format(first_file)) == "np":
+        is_paddle = config["model_type"] != "gpt2" and library_of_config(config) != "transformers"
+    elif written_for:
+        is_paddle = written_for in ("pd", "paddle")
     else:
-        is_paddle = "paddlenlp_version" in config
+        is_paddle = library_of_config(config) == "paddlenlp"
     return "paddlenlp" if is_paddle else "transformers"
 
 
 def open_folder(folder: Path) -> Checkpoint:
-    config = _read_config(_require_file(folder, CONFIG_FILES))
+    config = read_config(_require_file(folder, CONFIG_FILES))
     entry = _require_file(folder, WEIGHT_FILES)
     if (named := config.get("transformers_weights")) not in (None, entry.name):
         raise ValueError(
             f"transformers_weights in the model's config is {named!r}; "
             f"only {entry.name} can be read, so rename the file and remove the key"
         )
-    files = shards(entry)
-    weights = _read_weights(entry, files)
-    library = _library(next(iter(files)), config)
+    weights = read_weights(folder, WEIGHT_FILES)
+    library = _library(next(iter(shards(entry))), config)
     saved = find_file(folder, ["generation_config.json"])
     settings = transformers_settings if library == "transformers" else paddlenlp_settings
     generation_config = settings(config, read_json(saved) if saved else None)

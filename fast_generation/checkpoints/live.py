@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from fast_generation.checkpoints.checkpoint import Checkpoint
+from fast_generation.checkpoints.paddle_tuning import encode_prefix, take_live_pairs
 from fast_generation.checkpoints.settings import paddlenlp_settings
+from fast_generation.checkpoints.tuning import Tuning
 from fast_generation.checkpoints.weights import Tensor
 from fast_generation.errors import InvalidTypeError
 
@@ -48,6 +51,19 @@ def _is_a(model: object, class_name: str) -> bool:
     )
 
 
+def unwrap(model: Any) -> tuple[Any, Any]:
+    """Returns the model inside the wrappers of tuning, and the wrapper with its prefix, or None."""
+    prefixed = None
+    while _is_a(model, "LoRAModel") or _is_a(model, "PrefixModelForCausalLM"):
+        prefixed = model if _is_a(model, "PrefixModelForCausalLM") else prefixed
+        model = model.model
+    # While it generates, a prefix's wrapper puts a method of its own on the model.
+    method = getattr(model, "__dict__", {}).get("prepare_inputs_for_generation")
+    if prefixed is None and _is_a(getattr(method, "__self__", None), "PrefixModelForCausalLM"):
+        prefixed = getattr(method, "__self__", None)
+    return model, prefixed
+
+
 def _transformer_config(model: Any) -> dict[str, Any]:
     """Recovers the constructor's arguments from a TransformerModel, which keeps no config."""
     encoder, decoder = model.transformer.encoder, model.transformer.decoder
@@ -70,7 +86,21 @@ def _transformer_config(model: Any) -> dict[str, Any]:
     }
 
 
-def open_model(model: Any) -> Checkpoint:
+def open_model(source: Any) -> Checkpoint:
+    model, prefixed = unwrap(source)
+    checkpoint = _open_plain(model)
+    pairs, prefix = take_live_pairs(model, checkpoint.weights), None
+    if prefixed is not None:
+        encoder = {k: _tensor(k, v) for k, v in prefixed.prefix_encoder.state_dict().items()}
+        prefix = encode_prefix("the model's prefix", prefixed.prefix_config.to_dict(), encoder)
+    if not pairs and prefix is None:
+        return checkpoint
+    name = "the model's adapter" if pairs else "the model's prefix"
+    tuning = Tuning(name, checkpoint.library, pairs, prefix=prefix, is_live=True)
+    return replace(checkpoint, tuning=tuning)
+
+
+def _open_plain(model: Any) -> Checkpoint:
     if _is_a(model, "TransformerModel"):
         token_ids = {
             "bos_token_id": model.bos_id,

@@ -11,7 +11,8 @@ from safetensors import SafetensorError, safe_open
 from fast_generation.checkpoints.weights import MappedFile, Tensor, Weights
 from fast_generation.common.files import checked
 
-_DTYPES = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "uint16"}
+# PaddleNLP stores bfloat16 as U16.
+_DTYPES = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "uint16", "U16": "uint16"}
 
 
 def safetensors_format(path: Path) -> str | None:

@@ -42,6 +42,7 @@ _TRANSFORMERS_DEFAULTS = _SHARED_DEFAULTS | {
     "do_sample": False,
     "diversity_penalty": 0.0,
     "typical_p": 1.0,
+    "renormalize_logits": False,
     "encoder_no_repeat_ngram_size": 0,
     "bad_words_ids": None,
     "suppress_tokens": None,
@@ -59,12 +60,17 @@ def _changed(settings: Settings, defaults: Settings) -> dict[str, Any]:
 def transformers_settings(config: Settings, saved: Settings | None) -> dict[str, Any]:
     """Returns the settings in `saved`, the generation_config.json, or else those in the config."""
     if saved is None:
-        return _changed(config, _TRANSFORMERS_DEFAULTS)
-    return {
-        key: value
-        for key, value in saved.items()
-        if value is not None and not key.startswith("_") and key != "transformers_version"
-    }
+        settings = _changed(config, _TRANSFORMERS_DEFAULTS)
+    else:
+        settings = {
+            key: value
+            for key, value in saved.items()
+            if value is not None and not key.startswith("_") and key != "transformers_version"
+        }
+    first_is_bos = (config if saved is None else saved).get("force_bos_token_to_be_generated")
+    if first_is_bos and "bos_token_id" in settings:  # BART's older name for it
+        settings["forced_bos_token_id"] = settings["bos_token_id"]
+    return settings
 
 
 def paddlenlp_settings(

@@ -37,6 +37,9 @@ def _calibration(word: str) -> str | list[str]:
 
 LOAD_ARGUMENTS = (
     Option("A folder or hub name, if the model has no tokenizer.", kinds.TEXT, "tokenizer"),
+    Option("The folder or hub name of a LoRA adapter or a tuned prefix.", kinds.TEXT, "adapter"),
+    Option("A hub model's branch, tag or commit.", kinds.TEXT, "revision"),
+    Option("With --no-verify, a checkpoint's own code is ignored.", kinds.SWITCH, "verify"),
     Option("float32 (the default), bfloat16, float16, int8 or int4.", kinds.TEXT, "precision"),
     Option("auto (the default), cpu, cuda or cuda:N.", kinds.TEXT, "device"),
     Option("Default: every CPU that the process may use.", kinds.INTEGER, "threads"),
@@ -261,7 +264,9 @@ def parse_with(
     """
     _add(parser, "loading", loading)
     _add(parser, "options (default: the checkpoint's own)", options)
-    parsed, unknown = parser.parse_known_intermixed_args(_mark_bare_switches(words, options))
+    parsed, unknown = parser.parse_known_intermixed_args(
+        _mark_bare_switches(words, [*loading, *options])
+    )
     if unknown:
         parser.error(_why_unknown(unknown[0], parser))
     values = vars(parsed)

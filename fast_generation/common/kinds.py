@@ -185,7 +185,8 @@ SLICES = Kind("a list of slices of ids, such as 0:10", _list_of(_slice), _parse_
 PROMPT = Kind("a string or a flat list of ids", _prompt, str)
 FUNCTION = Kind("a function", _function, None)
 
-# In a graph these two are tensors, which must not be read, so their users check them.
+# In a graph these are tensors, which must not be read, so their users check them.
+STATES = Kind("an array of numbers for each input", lambda value: value, None, measured=False)
 SEEDS = Kind("an integer, or one per input", lambda value: value, measured=False)
 PER_INPUT = Kind(
     "a string or a list of ids, or one per input", lambda value: value, str, measured=False

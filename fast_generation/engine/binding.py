@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import json
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from fast_generation.engine import library, rules
 from fast_generation.errors import InputName, InvalidTypeError, InvalidValueError, OptionName
-from fast_generation.spec import PackedModel
+from fast_generation.spec import PackedModel, Spec
 
 _WAIT_MILLISECONDS = 100  # how long Ctrl-C and progress bars may have to wait
 _INT32 = np.iinfo(np.int32)
@@ -36,6 +36,13 @@ class Input:
     min_new_tokens: int | None = None
     bidirectional: int | None = None
     prediction: Sequence[int] = ()
+    embeddings: NDArray[np.float32] | None = None
+
+    @property
+    def length(self) -> int:
+        """How many tokens it has, in whichever form."""
+        given = self.encoder_output if self.embeddings is None else self.embeddings
+        return len(self.tokens if given is None else given)
 
 
 class TopLogProbs(NamedTuple):
@@ -102,7 +109,7 @@ def _out_of_range(value: int, index: int, *name: object) -> InvalidValueError:
     return InvalidValueError(*name, fault, index=index)
 
 
-def _row(index: int, item: Input, hidden_size: int, borrowed: list[object]) -> library.Input:
+def _row(index: int, item: Input, spec: Spec, borrowed: list[object]) -> library.Input:
     """`item` as a C struct, which points into arrays that are appended to `borrowed`."""
     row = library.Input(seed=item.seed % 2**64)
     for name in ("tokens", "positions", "types", "roles", "prefix", "prediction"):
@@ -121,22 +128,31 @@ def _row(index: int, item: Input, hidden_size: int, borrowed: list[object]) -> l
         if value is not None and not _INT32.min <= value <= _INT32.max:
             raise _out_of_range(value, index, OptionName(name))
         setattr(row, name, -1 if value is None else value)
-    if item.encoder_output is not None:
-        states = np.ascontiguousarray(item.encoder_output, np.float32)
-        if states.shape[1:] != (hidden_size,):
+
+    def borrow(name: str, values: NDArray[np.float32], width: int) -> tuple[int, int]:
+        states = np.ascontiguousarray(values, np.float32)
+        if states.shape[1:] != (width,):
             raise InvalidValueError(
-                (OptionName("encoder_output"), " of ", InputName(index)),
-                f" has shape {list(states.shape)}; it must be [length, {hidden_size}]",
+                (OptionName(name), " of ", InputName(index)),
+                f" has shape {list(states.shape)}; it must be [length, {width}]",
             )
         borrowed.append(states)
-        row.encoder_output, row.encoder_length = states.ctypes.data, len(states)
+        return states.ctypes.data, len(states)
+
+    if item.encoder_output is not None:
+        given = borrow("encoder_output", item.encoder_output, spec.hidden_size)
+        row.encoder_output, row.encoder_length = given
+    if item.embeddings is not None:
+        given = borrow("inputs_embeds", item.embeddings, spec.embedding_size)
+        row.embeddings, row.embedding_count = given
     return row
 
 
 class Job:
     """Submitted inputs. They advance while any thread waits on any job of the engine."""
 
-    def __init__(self, engine: Engine, handle: ctypes.c_void_p, size: int) -> None:
+    def __init__(self, engine: object, handle: ctypes.c_void_p, size: int) -> None:
+        """`engine` owns the weights, and is kept for as long as the job."""
         self._handle = handle
         self._free = weakref.finalize(self, self._release, handle, engine)
         self._free.atexit = False
@@ -145,7 +161,7 @@ class Job:
         self.steps = 0
 
     @staticmethod
-    def _release(handle: ctypes.c_void_p, _owner_of_weights: Engine) -> None:
+    def _release(handle: ctypes.c_void_p, _owner_of_weights: object) -> None:
         library.load().fg_job_free(handle)
         handle.value = None
 
@@ -211,10 +227,12 @@ class Engine:
         draft: str | None = None,
         device: str = "cpu",
         moments: Mapping[str, NDArray[np.float32]] | None = None,
+        fetch: Callable[[int], int] | None = None,
     ) -> None:
         """`draft` is the default of the option of that name. `device` is from `choose_device`.
 
-        `moments` has arrays by the names of matrices; see `fg_engine_open_recording`.
+        `moments` has arrays by the names of matrices; see `fg_engine_open_recording`. For
+        `fetch`, see `fg_engine_open_fetching`.
         """
         self.model, self.draft = model, draft
         self._moments = dict(moments or {})  # the engine writes to them for as long as it lives
@@ -231,6 +249,9 @@ class Engine:
                 arrays[model.tensors[name]] = values.ctypes.data
             opening = "fg_engine_open_recording"
             library.call(opening, thread_count(threads), spec, weights, arrays, count, handle)
+        elif fetch:
+            self._fetch, opening = library.Fetch(fetch), "fg_engine_open_fetching"
+            library.call(opening, thread_count(threads), spec, weights, self._fetch, count, handle)
         else:
             placement = library.Placement(device.encode(), thread_count(threads))
             library.call("fg_engine_open", ctypes.byref(placement), spec, weights, count, handle)
@@ -250,9 +271,8 @@ class Engine:
     def submit(self, inputs: Sequence[Input], options: Mapping[str, object]) -> Job:
         """Checks everything, then queues it. `docs/architecture.md` lists the options."""
         borrowed: list[object] = []
-        hidden_size = self.model.spec.hidden_size
         rows = (library.Input * len(inputs))(
-            *(_row(index, item, hidden_size, borrowed) for index, item in enumerate(inputs))
+            *(_row(index, item, self.model.spec, borrowed) for index, item in enumerate(inputs))
         )
         handle = ctypes.c_void_p()
         encoded = json.dumps({"draft": self.draft, **options}).encode()

@@ -96,7 +96,22 @@ class Input(ctypes.Structure):
         ("min_new_tokens", c_int32),
         ("bidirectional", c_int32),
         ("prediction", Ids),
+        ("embeddings", c_void_p),
+        ("embedding_count", c_int64),
     )
+
+
+class Tensor(ctypes.Structure):
+    _fields_ = (
+        ("data", c_void_p),
+        ("shape", POINTER(c_int64)),
+        ("rank", c_int32),
+        ("dtype", c_int32),
+        ("dtype_name", c_char_p),
+    )
+
+
+Fetch = ctypes.CFUNCTYPE(c_int32, c_void_p)
 
 
 class Progress(ctypes.Structure):
@@ -156,6 +171,7 @@ _ARGUMENTS: dict[str, tuple[type, ...]] = {
     "fg_checksum": (c_void_p, c_int64, c_void_p),
     "fg_engine_open": (c_void_p, c_char_p, c_void_p, c_int64, c_void_p),
     "fg_engine_open_recording": (c_int32, c_char_p, c_void_p, c_void_p, c_int64, c_void_p),
+    "fg_engine_open_fetching": (c_int32, c_char_p, c_void_p, Fetch, c_int64, c_void_p),
     "fg_engine_forget": (c_void_p,),
     "fg_engine_info": (c_void_p, c_void_p),
     "fg_engine_free": (c_void_p,),
@@ -163,6 +179,7 @@ _ARGUMENTS: dict[str, tuple[type, ...]] = {
     "fg_measure_peak": (c_int32, c_int64, c_int32, c_void_p),
     "fg_check_result_bytes": (c_int64,),
     "fg_submit": (c_void_p, c_char_p, c_void_p, c_int64, c_void_p),
+    "fg_submit_batch": (c_void_p, c_char_p, c_char_p, c_void_p, c_void_p),
     "fg_wait": (c_void_p, c_int32, c_int32, c_void_p),
     "fg_step": (c_void_p, c_int32, c_void_p),
     "fg_read": (c_void_p, c_int64, c_int64, c_void_p),

@@ -46,6 +46,21 @@ def _packed_bytes(matrix: library.Matrix) -> int:
     return size.value
 
 
+def _is_vocabulary(name: str) -> bool:
+    return name == "head.weight" or name.endswith(".embedding")
+
+
+def packed_bytes(name: str, shape: tuple[int, int], precision: str) -> int:
+    matrix = library.Matrix(name.encode(), precision.encode(), None, *shape)
+    matrix.is_vocabulary = _is_vocabulary(name)
+    return _packed_bytes(matrix)
+
+
+def gated_width(outputs: int) -> int:
+    """The width of what `alternate_panels` makes of two matrices with this many outputs."""
+    return 2 * (outputs + -outputs % _PANEL)
+
+
 def _moment_count(matrix: library.Matrix) -> int:
     as_int4, size = library.Matrix.from_buffer_copy(matrix), ctypes.c_int64()
     as_int4.precision = b"int4"
@@ -64,6 +79,17 @@ def check_precision(precision: str) -> None:
 def is_finite(name: str, values: Array) -> bool:
     """Whether all values are finite. The head's bias may hold -inf, which bans a token."""
     return bool(np.all(values < np.inf if name == "head.bias" else np.isfinite(values)))
+
+
+def alternate_panels(gate: Array, up: Array) -> Array:
+    """Joins the two matrices or biases of a gated layer, as the kernels read them."""
+    *rows, outputs = gate.shape
+    joined = np.zeros((*rows, -(-outputs // _PANEL), 2, _PANEL), np.float32)
+    whole, rest = divmod(outputs, _PANEL)
+    for side, half in enumerate((gate, up)):
+        joined[..., :whole, side, :] = half[..., : outputs - rest].reshape(*rows, whole, _PANEL)
+        joined[..., -1, side, :rest] = half[..., outputs - rest :]
+    return joined.reshape(*rows, -1)
 
 
 class Packer:
@@ -106,7 +132,7 @@ class Packer:
             values.ctypes.data,
             *values.shape,
             *values.strides,
-            is_vocabulary=name == "head.weight" or name.endswith(".embedding"),
+            is_vocabulary=_is_vocabulary(name),
         )
         if gain is not None and gain.shape == values.shape[:1]:
             gain = np.require(gain, np.float32, ["C_CONTIGUOUS", "ALIGNED"])
@@ -114,9 +140,13 @@ class Packer:
         self.moment_counts[name] = _moment_count(matrix)
         if (moments := self._moments(name)) is not None:
             matrix.moments = moments.ctypes.data
-        buffer = self._arena.take(_packed_bytes(matrix))
+        buffer = self._room(name, _packed_bytes(matrix))
         library.call("fg_pack", ctypes.byref(matrix), buffer.ctypes.data)
         self._add(name, buffer)
+
+    def add_matrix(self, name: str, shape: tuple[int, int], pack: Callable[[], None]) -> None:
+        """Has `pack` add a matrix of this shape. A subclass may call it later instead."""
+        pack()
 
     def linear(self, name: str, weight: Array, bias: Array | None = None) -> None:
         """Adds `name.weight` from an [inputs, outputs] matrix, and `name.bias`."""
@@ -126,10 +156,7 @@ class Packer:
 
     def gated_linear(self, name: str, gate: Array, up: Array, shown: str = "") -> None:
         """Adds the matrices of activation(x @ gate) * (x @ up) as one, in alternating panels."""
-        inputs, outputs = gate.shape
-        padding = ((0, 0), (0, -outputs % _PANEL))
-        panels = [np.pad(half, padding).reshape(inputs, -1, _PANEL) for half in (gate, up)]
-        self.matrix(f"{name}.weight", np.stack(panels, axis=2).reshape(inputs, -1), shown=shown)
+        self.matrix(f"{name}.weight", alternate_panels(gate, up), shown=shown)
 
     def norm(self, name: str, weight: Array, bias: Array | None = None) -> None:
         self.table(f"{name}.weight", weight)
@@ -141,6 +168,9 @@ class Packer:
 
     def finish(self, spec: Spec) -> PackedModel:
         return PackedModel(spec, self._precision, self._buffers, self._tensors)
+
+    def _room(self, name: str, size: int) -> NDArray[np.uint8]:
+        return self._arena.take(size)
 
     def _add(self, name: str, buffer: NDArray[np.uint8]) -> None:
         self._tensors[name] = len(self._buffers)

@@ -7,11 +7,24 @@ from collections.abc import Callable
 from fast_generation.checkpoints import Checkpoint
 from fast_generation.checkpoints.weights import guarded
 from fast_generation.engine.packing import Packer
-from fast_generation.models import bart, gpt, gptj, llama, opt, t5, transformer, unimo
-from fast_generation.models.assembly import assemble
+from fast_generation.models import (
+    bart,
+    gpt,
+    gptj,
+    llama,
+    llama_relatives,
+    opt,
+    t5,
+    transformer,
+    tuned,
+    unimo,
+)
+from fast_generation.models.assembly import assemble, check
 from fast_generation.models.blueprint import Blueprint
 from fast_generation.models.config import Config
 from fast_generation.spec import PackedModel
+
+__all__ = ["ADAPTERS", "check", "describe", "pack", "pack_with"]
 
 Adapter = Callable[[Checkpoint], Blueprint]
 
@@ -20,14 +33,26 @@ _IN_BOTH: dict[str, Adapter] = {
     "gptj": gptj.describe,
     "codegen": gptj.describe,
     "llama": llama.describe,
-    "qwen2": llama.describe,
+    "qwen2": llama_relatives.qwen2,
     "bart": bart.describe,
     "mbart": bart.describe,
     "pegasus": bart.describe,
     "t5": t5.describe,
 }
 ADAPTERS: dict[str, dict[str, Adapter]] = {
-    "transformers": {"gpt2": gpt.describe_gpt2, **_IN_BOTH, "marian": bart.describe},
+    "transformers": {
+        "gpt2": gpt.describe_gpt2,
+        **_IN_BOTH,
+        "qwen3": llama_relatives.qwen3,
+        "ernie4_5": llama_relatives.ernie4_5,
+        "gemma3_text": llama_relatives.gemma3,
+        "mistral": llama_relatives.mistral,
+        "phi3": llama_relatives.phi3,
+        "glm4": llama_relatives.glm4,
+        "marian": bart.describe,
+        "m2m_100": bart.describe,
+        "mt5": t5.describe,
+    },
     "paddlenlp": {
         "gpt": gpt.describe_gpt,
         **_IN_BOTH,
@@ -36,10 +61,20 @@ ADAPTERS: dict[str, dict[str, Adapter]] = {
         "unified_transformer": unimo.describe,
     },
 }
+_OTHER_DESIGNS = {
+    ("num_experts", "num_local_experts", "moe_num_experts", "n_routed_experts"): (
+        "is a mixture of experts"
+    ),
+    ("vision_config",): "has a vision tower",
+    ("audio_config",): "has an audio tower",
+}
 
 
 def describe(checkpoint: Checkpoint) -> Blueprint:
     """Returns the checkpoint's spec and tensor names, without reading any weight."""
+    if checkpoint.tuning:
+        return tuned.describe(checkpoint, describe)
+    _refuse_other_designs(checkpoint)
     adapters = ADAPTERS[checkpoint.library]
     if checkpoint.family not in adapters:
         raise ValueError(
@@ -48,6 +83,15 @@ def describe(checkpoint: Checkpoint) -> Blueprint:
         )
     _refuse_shared_switches(checkpoint)
     return adapters[checkpoint.family](checkpoint)
+
+
+def _refuse_other_designs(checkpoint: Checkpoint) -> None:
+    config = Config(checkpoint.config)
+    for keys, design in _OTHER_DESIGNS.items():
+        if key := next(filter(config.get, keys), None):
+            config.refuse(
+                key, f"absent: this {checkpoint.family} model {design}, which is not implemented"
+            )
 
 
 def _refuse_shared_switches(checkpoint: Checkpoint) -> None:
@@ -72,5 +116,5 @@ def pack(
 
 
 def pack_with(packer: Packer, checkpoint: Checkpoint, take_weights: bool = False) -> PackedModel:
-    with guarded(checkpoint.weights):
+    with guarded(checkpoint.tensors):
         return assemble(describe(checkpoint), packer, take_weights)

@@ -5,27 +5,18 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Hashable, Iterable
+from functools import partial
 from itertools import combinations
 
 import numpy as np
 
 from fast_generation.checkpoints.weights import Array
 from fast_generation.engine import rules
-from fast_generation.engine.packing import Packer, is_finite
+from fast_generation.engine.packing import Packer, alternate_panels, gated_width, is_finite
 from fast_generation.errors import InvalidValueError
 from fast_generation.models.blueprint import Blueprint
 from fast_generation.spec import PackedModel
 
-# The engine's name for parts that a checkpoint keeps apart.
-_FUSED = {
-    "attention.q": "attention.qkv",
-    "attention.k": "attention.qkv",
-    "attention.v": "attention.qkv",
-    "cross.k": "cross.kv",
-    "cross.v": "cross.kv",
-    "ffn.gate": "ffn.up",
-    "ffn.gate_up": "ffn.up",
-}
 _TIEABLE = (
     ("encoder.embedding", "decoder.embedding", "head.weight"),
     ("encoder.positions", "decoder.positions"),
@@ -49,7 +40,7 @@ def check(blueprint: Blueprint) -> None:
                 f"{stored.key} has dtype {tensor.dtype}; it must be float32, float16 or bfloat16"
             )
     used = {stored.key for stored in blueprint.stored.values()}
-    for key in sorted(blueprint.weights.keys() - used):
+    for key in sorted(blueprint.weights.keys() - used - blueprint.replaced):
         if remedy := _why_needed(blueprint, key):
             raise ValueError(
                 f"the checkpoint has {key}, for which its config has no place; {remedy}"
@@ -103,6 +94,8 @@ def _identity(blueprint: Blueprint, name: str) -> Hashable:
 
 
 def _equal(blueprint: Blueprint, first: str, second: str) -> bool:
+    if first in blueprint.updates or second in blueprint.updates:
+        return False
     one, other = blueprint.stored[first], blueprint.stored[second]
     same_source = _identity(blueprint, first) == _identity(blueprint, second)
     if same_source and (one.transposed, one.convert) == (other.transposed, other.convert):
@@ -128,12 +121,6 @@ def find_ties(blueprint: Blueprint) -> dict[str, str]:
     return ties
 
 
-def _fused_name(name: str) -> str:
-    for part, fused in _FUSED.items():
-        name = name.replace(f".{part}.", f".{fused}.")
-    return name
-
-
 def _head_gain(blueprint: Blueprint) -> Array | None:
     """The weight of the last norm before the head, which shows which of its inputs are large."""
     decoder = blueprint.spec.decoder
@@ -143,22 +130,53 @@ def _head_gain(blueprint: Blueprint) -> Array | None:
     return None
 
 
+def _is_gated(blueprint: Blueprint, name: str) -> bool:
+    return ".ffn.up." in name and blueprint.stack(name).gated
+
+
+def _fuse(blueprint: Blueprint, name: str, parts: list[str]) -> Array:
+    """Reads the parts of one of the engine's tensors, and joins them with what an adapter adds."""
+    pieces = [_read(blueprint, part) for part in parts]
+    updates = blueprint.updates.get(name, ())
+    if _is_gated(blueprint, name) and len(pieces) == 2 and not updates:
+        return alternate_panels(*pieces)
+    values = pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=-1)
+    del pieces
+    if ".qkv." in name and blueprint.qkv_columns is not None:
+        values = values[..., blueprint.qkv_columns]
+    if updates:
+        left = np.concatenate([update.left() for update in updates], axis=1)
+        right = np.concatenate([update.right() for update in updates])
+        # The sum has the memory order of `values`, as adding across orders is slow.
+        added = (right.T @ left.T).T if values.flags.f_contiguous else left @ right
+        values = np.add(added, values, out=added)
+    return alternate_panels(*np.split(values, 2, -1)) if _is_gated(blueprint, name) else values
+
+
 def _pack_one(
     packer: Packer, blueprint: Blueprint, name: str, parts: list[str], gain: Array | None
 ) -> None:
-    pieces = [_read(blueprint, part) for part in parts]
     shown = " or ".join(blueprint.stored[part].key for part in parts)
-    if name.endswith(".ffn.up.weight") and blueprint.stack(name).gated:
-        gate, up = pieces if len(pieces) == 2 else np.split(pieces[0], 2, axis=1)
-        packer.gated_linear(name.removesuffix(".weight"), gate, up, shown)
-        return
-    values = pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=-1)
-    if ".qkv." in name and blueprint.qkv_columns is not None:
-        values = values[..., blueprint.qkv_columns]
-    if values.ndim == 2 and name.endswith((".weight", ".embedding")):
-        packer.matrix(name, values, gain, shown)
-    else:
-        packer.table(name, values, shown)
+    shown += " or its adapter" * (name in blueprint.updates)
+    try:
+        if _matrix_shape(blueprint, name, parts):
+            packer.matrix(name, _fuse(blueprint, name, parts), gain, shown)
+        else:
+            packer.table(name, _fuse(blueprint, name, parts), shown)
+    except InvalidValueError:
+        refuse_unless_finite(blueprint, parts)  # this names the very part, if one is NaN
+        raise
+    for part in parts:
+        blueprint.weights[blueprint.stored[part].key].release()
+
+
+def _matrix_shape(blueprint: Blueprint, name: str, parts: list[str]) -> tuple[int, int] | None:
+    """The [inputs, outputs] of a fused matrix, or None for a table."""
+    shapes = [blueprint.stored[part].engine_shape for part in parts]
+    if len(shapes[0]) != 2 or not name.endswith((".weight", ".embedding")):
+        return None
+    outputs = sum(shape[1] for shape in shapes)
+    return shapes[0][0], gated_width(outputs // 2) if _is_gated(blueprint, name) else outputs
 
 
 def assemble(blueprint: Blueprint, packer: Packer, take_weights: bool) -> PackedModel:
@@ -167,20 +185,15 @@ def assemble(blueprint: Blueprint, packer: Packer, take_weights: bool) -> Packed
         refuse_unless_finite(blueprint, blueprint.stored)
     ties = find_ties(blueprint)
     gains = {ties.get("head.weight", "head.weight"): _head_gain(blueprint)}
-    sources: dict[str, list[str]] = {}
-    for name in blueprint.stored:
-        sources.setdefault(_fused_name(name), []).append(name)
     uses_left = Counter(_identity(blueprint, name) for name in blueprint.stored)
-    for name, parts in sources.items():
-        if name not in ties:
-            try:
-                _pack_one(packer, blueprint, name, parts, gains.get(name))
-            except InvalidValueError:
-                refuse_unless_finite(blueprint, parts)  # this names the very part, if one is NaN
-                raise
+    for name, parts in blueprint.parts().items():
+        pack = partial(_pack_one, packer, blueprint, name, parts, gains.get(name))
+        if name not in ties and (shape := _matrix_shape(blueprint, name, parts)):
+            packer.add_matrix(name, shape, pack)
+        elif name not in ties:
+            pack()
         for part in parts:
             tensor = blueprint.weights[blueprint.stored[part].key]
-            tensor.release()
             uses_left[_identity(blueprint, part)] -= 1
             if take_weights and not uses_left[_identity(blueprint, part)]:
                 tensor.take()

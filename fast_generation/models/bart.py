@@ -1,4 +1,4 @@
-"""The adapter for BART, mBART, Pegasus and Marian, which differ in their norms and positions."""
+"""The adapter for BART, mBART, Pegasus, Marian and M2M100, which differ in norms and positions."""
 
 from __future__ import annotations
 
@@ -28,6 +28,7 @@ _ARRANGEMENTS = {
     "bart": _Arrangement(pre_norm=False, learned_positions=True),
     "mbart": _Arrangement(pre_norm=True, learned_positions=True),
     "pegasus": _Arrangement(pre_norm=True, learned_positions=False),
+    "m2m_100": _Arrangement(pre_norm=True, learned_positions=False),
     "marian": _Arrangement(pre_norm=False, learned_positions=False),
 }
 
@@ -37,14 +38,23 @@ def _sinusoids(positions: int, hidden: int) -> Array:
     return np.concatenate([np.sin(angles[:, 0::2]), np.cos(angles[:, 1::2])], axis=1)
 
 
+def _fairseq_sinusoids(positions: int, hidden: int, first: int) -> Array:
+    """M2M100's, which it computes in float32. They count from the number after the pad id."""
+    half = hidden // 2
+    rates = np.exp(np.arange(half, dtype=np.float32) * np.float32(-np.log(1e4) / max(half - 1, 1)))
+    angles = np.arange(first, first + positions, dtype=np.float32)[:, None] * rates
+    return np.pad(np.hstack([np.sin(angles), np.cos(angles)]), ((0, 0), (0, hidden % 2)))
+
+
 def _stack(checkpoint: Checkpoint, side: str) -> Stack:
     config = Config(checkpoint.config)
     hidden, vocabulary = config.width("d_model"), config.size("vocab_size")
     if side == "decoder" and not config.flag(_SHARED, True):
         vocabulary = config.size("decoder_vocab_size", vocabulary)
     paddle = checkpoint.library == "paddlenlp"
-    scaled = config.flag("scale_embedding", paddle and checkpoint.family != "bart")
-    usual_activation = "relu" if paddle and checkpoint.family == "pegasus" else "gelu"
+    m2m = checkpoint.family == "m2m_100"
+    scaled = config.flag("scale_embedding", m2m or (paddle and checkpoint.family != "bart"))
+    usual_activation = "relu" if m2m or (paddle and checkpoint.family == "pegasus") else "gelu"
     return make_stack(
         hidden,
         config.heads(f"{side}_attention_heads", hidden),
@@ -55,6 +65,7 @@ def _stack(checkpoint: Checkpoint, side: str) -> Stack:
         activation=config.activation("activation_function", usual_activation),
         norm_placement="pre" if _ARRANGEMENTS[checkpoint.family].pre_norm else "post",
         embedding_scale=hidden**0.5 if scaled else 1.0,
+        unplaced_token=config.size("pad_token_id", 1, least=0) if m2m else -1,
     )
 
 
@@ -79,7 +90,11 @@ def describe(checkpoint: Checkpoint) -> Blueprint:
             model.positions(side, f"{own}embed_positions")
         else:
             positions = config.size("max_position_embeddings", most=_MOST_SINUSOIDS // hidden)
-            model.computed[f"{side}.positions"] = partial(_sinusoids, positions, hidden)
+            table = partial(_sinusoids, positions, hidden)
+            if checkpoint.family == "m2m_100":
+                first = model.stack(side).unplaced_token + 1
+                table = partial(_fairseq_sinusoids, positions, hidden, first)
+            model.computed[f"{side}.positions"] = table
         if paddle:
             model.layers(side, f"{side}.{side}.layers", paddle_layer(cross=side == "decoder"))
             final_norm = f"{side}.{side}.norm" if learned_positions else f"{own}layernorm"

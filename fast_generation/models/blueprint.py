@@ -15,6 +15,17 @@ from fast_generation.spec import Spec, Stack
 
 Convert = Callable[[Array], Array]
 
+# The engine's name for parts that a checkpoint keeps apart.
+_FUSED = {
+    "attention.q": "attention.qkv",
+    "attention.k": "attention.qkv",
+    "attention.v": "attention.qkv",
+    "cross.k": "cross.kv",
+    "cross.v": "cross.kv",
+    "ffn.gate": "ffn.up",
+    "ffn.gate_up": "ffn.up",
+}
+
 
 @dataclass(frozen=True)
 class Stored:
@@ -25,6 +36,16 @@ class Stored:
     """Whether it is a matrix that is stored as [outputs, inputs]."""
     convert: Convert | None = None
     """A function that is applied to the values, after any transposition."""
+
+    @property
+    def engine_shape(self) -> tuple[int, ...]:
+        return self.shape[::-1] if self.transposed else self.shape
+
+
+def fused_name(name: str) -> str:
+    for part, fused in _FUSED.items():
+        name = name.replace(f".{part}.", f".{fused}.")
+    return name
 
 
 def make_stack(hidden_size: int, heads: int, **switches: Any) -> Stack:
@@ -45,6 +66,14 @@ def _fusing_order(entry: tuple[str, str]) -> int:
     return {"k": 1, "v": 2, "up": 1}.get(entry[0].rpartition(".")[2], 0)
 
 
+@dataclass(frozen=True)
+class LowRank:
+    """What an adapter adds to a matrix: `left @ right`, as [inputs, outputs]."""
+
+    left: Callable[[], Array]
+    right: Callable[[], Array]
+
+
 class Blueprint:
     """A model's spec, and a map from the tensor names of `docs/architecture.md` to its checkpoint.
 
@@ -63,8 +92,14 @@ class Blueprint:
         self.containers: dict[str, int] = {}
         """The key of each list of layers, and how many layers it must have."""
         self.transposed = checkpoint.library == "transformers"
+        self.norm_weight: Convert | None = None
+        """Turns what the checkpoint holds for a norm into its weight."""
         self.qkv_columns: NDArray[np.intp] | None = None
         """The checkpoint's index of each of the engine's `qkv` columns; None if they agree."""
+        self.updates: dict[str, list[LowRank]] = {}
+        """What is added to a matrix once its parts are fused, and its columns are in order."""
+        self.replaced: set[str] = set()
+        """The keys of the tensors that an adapter has its own version of."""
         self._base = f"{base}." if any(key.startswith(f"{base}.") for key in self.weights) else ""
 
     def key(self, *candidates: str) -> str:
@@ -74,6 +109,13 @@ class Blueprint:
             for name in candidates
         ]
         return next((key for key in keys if key in self.weights), keys[0])
+
+    def parts(self) -> dict[str, list[str]]:
+        """Maps the name of each of the engine's tensors to those of its stored parts, in order."""
+        parts: dict[str, list[str]] = {}
+        for name in self.stored:
+            parts.setdefault(fused_name(name), []).append(name)
+        return parts
 
     def has(self, name: str) -> bool:
         return self.key(name) in self.weights
@@ -98,12 +140,14 @@ class Blueprint:
         self.stored[f"{stack}.embedding"] = Stored(self.key(*keys), shape, True, convert)
 
     def head(self, key: str, *, tied: bool = False, transposed: bool = True) -> None:
-        """Adds the output matrix. A `tied` one that the checkpoint lacks is the embedding."""
+        """Adds the output matrix. If it is `tied`, it and the embedding stand in for each other."""
         if tied and not self.has(key):
             self.tie_head()
-        else:
-            shape = (self.spec.embedding_size, self.stack("head").vocab_size)
-            self._matrix("head.weight", key, shape, transposed)
+            return
+        shape = (self.spec.embedding_size, self.stack("head").vocab_size)
+        self._matrix("head.weight", key, shape, transposed)
+        if tied and self.stored["decoder.embedding"].key not in self.weights:
+            self.stored["decoder.embedding"] = self.stored["head.weight"]
 
     def tie_head(self) -> None:
         embedding = self.stored["decoder.embedding"]
@@ -111,8 +155,9 @@ class Blueprint:
 
     def norm(self, name: str, module: str) -> None:
         self.modules.add(self.key(module))
-        shape = (self.spec.hidden_size,)
-        self.table(f"{name}.weight", f"{module}.weight", shape)
+        of_heads = name.endswith((".q_norm", ".k_norm"))
+        shape = (self.stack(name).head_size if of_heads else self.spec.hidden_size,)
+        self.table(f"{name}.weight", f"{module}.weight", shape, self.norm_weight)
         if self.stack(name).norm == "layer":
             self.table(f"{name}.bias", f"{module}.bias", shape)
 
@@ -135,7 +180,7 @@ class Blueprint:
         for index in range(self.stack(stack).layers):
             for part, child in sorted(modules.items(), key=_fusing_order):
                 name, module = f"{stack}.layers.{index}.{part}", f"{container}.{index}.{child}"
-                if (role := part.rpartition(".")[2]) == "norm":
+                if (role := part.rpartition(".")[2]).endswith("norm"):
                     self.norm(name, module)
                 else:
                     bias = biased if isinstance(biased, bool) else role in biased

@@ -102,6 +102,9 @@ class Config:
             self.refuse(key, "one set of named settings, the same for every layer")
         return Config(values)
 
+    def updated(self, other: Config) -> Config:
+        return Config(self._values | other._values)
+
     def choice(self, key: str, default: str, known: Mapping[str, T]) -> T:
         value = self.get(key, default)
         if not isinstance(value, str) or value not in known:

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from fast_generation.checkpoints import Checkpoint
 from fast_generation.models.blueprint import Blueprint, make_stack
 from fast_generation.models.config import Config
-from fast_generation.models.parts import attention, rotary_frequencies
+from fast_generation.models.parts import attention, unpaired_qkv_columns
+from fast_generation.models.rotary import rotary_frequencies
 from fast_generation.spec import Spec, Stack
 
 _CODEGEN_BLOCKS = 4
@@ -18,12 +19,7 @@ def _qkv_columns(stack: Stack, codegen: bool) -> NDArray[np.intp]:
     columns = np.arange(3 * stack.heads * stack.head_size)
     if codegen:  # each block holds q, v and k of its share of the heads
         columns = columns.reshape(_CODEGEN_BLOCKS, 3, -1).transpose(1, 0, 2)[[0, 2, 1]]
-    heads = columns.reshape(3, stack.heads, stack.head_size)
-    # These models rotate adjacent channels, and the engine rotates one half against the other.
-    # Reordering the channels of q and k alike converts between the two, and preserves q·k.
-    turned = heads[:2, :, : stack.rotary_size]
-    turned[...] = np.concatenate([turned[..., 0::2], turned[..., 1::2]], axis=-1)
-    return heads.ravel()
+    return unpaired_qkv_columns(stack, columns.ravel())
 
 
 def describe(checkpoint: Checkpoint) -> Blueprint:
@@ -33,6 +29,10 @@ def describe(checkpoint: Checkpoint) -> Blueprint:
     heads = config.heads("n_head", hidden, alias="num_attention_heads")
     if codegen and heads % _CODEGEN_BLOCKS:
         config.refuse("n_head", f"a multiple of {_CODEGEN_BLOCKS}")
+    if codegen and config.get("head_dim") in (128, 256):
+        config.refuse(
+            "head_dim", "absent: it marks CodeGen2, whose own code orders q, k and v anew"
+        )
     head_size = hidden // heads
     rotary_size = config.size("rotary_dim", head_size if "rotary_dim" in checkpoint.config else 64)
     epsilon_key = "layer_norm_epsilon"

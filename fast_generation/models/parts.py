@@ -46,7 +46,14 @@ def grouped_qkv_columns(stack: Stack) -> NDArray[np.intp]:
     return np.concatenate([groups[:, :-2], groups[:, -2], groups[:, -1]], axis=None)
 
 
-def rotary_frequencies(size: int, base: float) -> NDArray[np.float32]:
-    """Computes the rotary frequencies, rounding to float32 wherever the libraries do."""
-    exponents = np.arange(0, size, 2, dtype=np.float32) / np.float32(size)
-    return np.reciprocal((base ** exponents.astype(np.float64)).astype(np.float32))
+def unpaired_qkv_columns(stack: Stack, columns: NDArray[np.intp] | None = None) -> NDArray[np.intp]:
+    """Reorders `columns`, which put q, k and v in blocks, for a model that turns adjacent channels.
+
+    The engine turns one half against the other. Reordering the channels of q and k alike converts
+    between the two, and preserves q·k.
+    """
+    count = (stack.heads + 2 * stack.kv_heads) * stack.head_size
+    heads = (np.arange(count) if columns is None else columns.copy()).reshape(-1, stack.head_size)
+    turned = heads[: stack.heads + stack.kv_heads, : stack.rotary_size]
+    turned[...] = np.concatenate([turned[:, 0::2], turned[:, 1::2]], axis=1)
+    return heads.ravel()

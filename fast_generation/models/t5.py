@@ -1,4 +1,4 @@
-"""The adapter for T5, with a plain or a gated feed-forward."""
+"""The adapter for T5 and mT5, with a plain or a gated feed-forward."""
 
 from __future__ import annotations
 
@@ -41,7 +41,8 @@ def relative_buckets(count: int, distance: int, bidirectional: bool) -> NDArray[
 def _stack(checkpoint: Checkpoint, side: str) -> Stack:
     config = Config(checkpoint.config)
     layers = config.layers("num_layers")
-    gated, activation = config.choice("feed_forward_proj", "relu", _FEED_FORWARD)
+    usual = "gated-gelu" if checkpoint.family == "mt5" else "relu"
+    gated, activation = config.choice("feed_forward_proj", usual, _FEED_FORWARD)
     distance = 128  # PaddleNLP ignores its config here
     if checkpoint.library == "transformers":
         distance = config.size("relative_attention_max_distance", distance, most=_LONGEST_DISTANCE)
@@ -100,6 +101,8 @@ def describe(checkpoint: Checkpoint) -> Blueprint:
     paddle, hidden = checkpoint.library == "paddlenlp", config.width("d_model")
     tied = config.flag("tie_word_embeddings", True)
     scaled = tied if paddle else config.flag("scale_decoder_outputs", tied)
+    if checkpoint.family == "mt5":  # it ties whatever its config says, unless it has a head
+        tied, scaled = True, False
     head_scale = hidden**-0.5 if scaled else 1.0
     spec = encoder_decoder_spec(hidden, partial(_stack, checkpoint), head_scale=head_scale)
     model = Blueprint(checkpoint, spec, "t5")

@@ -8,7 +8,7 @@ from typing import Any
 
 from fast_generation.common import kinds
 from fast_generation.errors import InvalidValueError
-from fast_generation.options.definition import OPTIONS
+from fast_generation.options.definition import OPTIONS, STATES
 from fast_generation.options.foreign import UNSUPPORTED
 from fast_generation.options.layers import Layer, Setting, Settings, given_settings
 from fast_generation.options.resolve import Resolved, resolve
@@ -83,6 +83,10 @@ class Defaults:
 def check_defaults(keywords: Mapping[str, Any]) -> None:
     """Refuses what no model could take as defaults: an unknown name, or a value for each input."""
     for name, (value, _, keyword) in given_settings(keywords).items():
+        if name in STATES and value is not None:
+            raise InvalidValueError(
+                f"{name} stands in for a call's inputs, so it cannot be a default", option=name
+            )
         # The wrappers also take a forced first token for each row.
         per_input = OPTIONS[name].per_input or name == "forced_bos_token_id"
         if not (per_input and isinstance(value := kinds.plain(value), list)):

@@ -127,6 +127,9 @@ class Options(TypedDict, total=False):
     diversity_rate: Annotated[Number, Option(
         "Penalty between sibling beams, or between groups.",
         range=(-1e6, 1e6), searches=_BEAM, neutral=(0,), checkpoints=_PADDLE)]
+    renormalize_logits: Annotated[Switch, Option(
+        "Normalise a beam's log-probabilities again after the penalties and bans.",
+        searches=_BEAM, neutral=(False,), checkpoints=_HF, none_is_off=True, since=2)]
     patience: Annotated[Number, Option(
         "ctranslate2 rule: stop at num_beams * patience hypotheses.",
         range=(1e-6, 64), searches=_RANKED, neutral=(1,))]
@@ -173,6 +176,12 @@ class Options(TypedDict, total=False):
     prediction: Annotated[Prompt | Sequence[Prompt | None] | None, kinds.PER_INPUT, Option(
         "A guess at the output, for all inputs or each. It changes only the speed.",
         stage="prompt", per_input=True, since=2)]
+    inputs_embeds: Annotated[Sequence[Any] | None, kinds.STATES, Option(
+        "In place of the inputs: each one's embeddings, an array [length, embedding size].",
+        stage="input", since=2)]
+    encoder_output: Annotated[Sequence[Any] | None, kinds.STATES, Option(
+        "In place of the inputs: the encoder's output for each, an array [length, hidden size].",
+        stage="input", since=2)]
     truncate: Annotated[Truncation, Option(
         "Cut inputs that are too long for the model, or longer than this many tokens.",
         stage="input")]
@@ -225,5 +234,7 @@ NAMES = {keyword: OPTIONS[_ALIASES.get(keyword, keyword)] for keyword in _ENTRIE
 """Every accepted keyword, with the option that it sets."""
 FIRST_NAMES = {keyword for keyword, (_, entry) in _ENTRIES.items() if entry.since == 1}
 """The keywords of the first release. Users' data may have fields that are named like later ones."""
+STATES = ("inputs_embeds", "encoder_output")
+"""The options that stand in for a call's inputs."""
 SCORING = ("truncate", "decoder_start_token_id", "cache_salt")
 """The options that `score` and `forward` take."""

@@ -15,7 +15,6 @@ UNSUPPORTED: dict[str, tuple[Any, str | None]] = {
     "epsilon_cutoff": (0, "sample"),
     "eta_cutoff": (0, "sample"),
     "penalty_alpha": (0, "greedy"),
-    "renormalize_logits": (False, "beam"),
     "begin_suppress_tokens": ([], None),
     "encoder_no_repeat_ngram_size": (0, None),
     "encoder_repetition_penalty": (1, None),

@@ -125,7 +125,10 @@ class PreparedCall:
                 title=self._titles[index],
                 position_style=self.settings.value("position_style", "continuous"),
             )
-        counted = 1 if self.encoder.spec.encoder else self._static + len(row.tokens)
+        if row.embeddings is not None and self.settings.value("include_prompt_in_result"):
+            message = " needs the prompt's ids, and inputs_embeds has none"
+            raise InvalidValueError(OptionName("include_prompt_in_result"), message)
+        counted = 1 if self.encoder.spec.encoder else self._static + row.length
         if max_total is not None and counted >= max_total:
             message = f" has {counted} tokens, and the checkpoint's max_length of {max_total} "
             raise InvalidValueError(name, message, "counts them; pass max_new_tokens")
@@ -134,7 +137,7 @@ class PreparedCall:
             prefix=self._prefix(index, counted),
             prediction=self.encoder.prediction(index, self._predictions[index]),
             seed=self._seeds[index],
-            max_new_tokens=self._default_limit(counted, len(row.tokens)),
+            max_new_tokens=self._default_limit(counted, row.length),
             min_new_tokens=max(min_total - counted, 0) if min_total else None,
         )
         return (

@@ -25,6 +25,7 @@ from fast_generation.errors import (
 )
 from fast_generation.options.layers import Settings
 from fast_generation.options.tokens import Vocabulary
+from fast_generation.runtime.states import States
 from fast_generation.spec import Spec, Stack
 from fast_generation.text import Tokenizer
 
@@ -227,6 +228,8 @@ class PromptEncoder:
         """Encodes one input. Beyond `limit` tokens, a prompt that is `continued` loses its start,
         a dialogue its oldest turns, and any other input its end."""
         keep_end = continued and not self.spec.encoder
+        if isinstance(item, States) and title is None:
+            return item.row(self.spec, limit, keep_end)
         try:
             item = _checked_input(name, item, title)
             if self.spec.kind == "prefix_lm":

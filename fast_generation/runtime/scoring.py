@@ -26,6 +26,7 @@ from fast_generation.options.definition import SCORING
 from fast_generation.options.layers import Layer, Settings, given_settings
 from fast_generation.results import Scored
 from fast_generation.runtime.prompt_encoder import PromptEncoder, as_list, one_for_each
+from fast_generation.runtime.states import take_states
 from fast_generation.runtime.windows import Windows
 
 
@@ -41,6 +42,7 @@ class ScoringCall:
         options: dict[str, Any],
     ) -> None:
         self._encoder, self._defaults = encoder, defaults.settings
+        inputs, options = take_states(inputs, options)
         self.inputs, self._targets = as_list("inputs", inputs), None
         if targets is not None:
             self._targets = one_for_each("targets", as_list("targets", targets), len(self.inputs))
@@ -81,7 +83,7 @@ class ScoringCall:
             row = self._row(index)
             if index == measured:
                 measured += 1
-                size += 4 * vocabulary * len(row.prefix or row.tokens)
+                size += 4 * vocabulary * (len(row.prefix) or row.length)
                 if size > 2 * checked or measured == len(self.inputs):
                     check_result_bytes(checked := size)
             return row

@@ -13,6 +13,7 @@ from typing import Any
 from fast_generation import text
 from fast_generation.checkpoints import Checkpoint
 from fast_generation.checkpoints.hub import tokenizer_folder
+from fast_generation.common.files import find_file
 from fast_generation.errors import blamed_on
 from fast_generation.runtime.prompt_encoder import PromptEncoder
 from fast_generation.spec import Spec
@@ -78,6 +79,10 @@ def checkpoint_tokenizer(source: Any, checkpoint: Checkpoint) -> text.Tokenizer 
     """Opens `source`, or without one the checkpoint's own tokenizer, if it has one."""
     if source is not None:
         return open_tokenizer(source, ModelFacts.of(checkpoint))
+    # An adapter's folder has the tokenizer that it was trained with, which may have more tokens.
+    tuning = checkpoint.tuning
+    if tuning and tuning.folder and find_file(tuning.folder, text.VOCABULARIES):
+        return text.read_tokenizer(tuning.folder, tuning.library, checkpoint.family)
     own = checkpoint.folder
     return text.read_tokenizer(own, checkpoint.library, checkpoint.family) if own else None
 

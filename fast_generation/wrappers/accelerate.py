@@ -2,33 +2,32 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, cast
 
 from paddlenlp.generation import GenerationConfig, GenerationMixin
 from paddlenlp.transformers import PretrainedModel
 
 from fast_generation.checkpoints import open_checkpoint
+from fast_generation.checkpoints.live import unwrap
 from fast_generation.common import kinds
 from fast_generation.engine.binding import thread_count
 from fast_generation.engine.caching import Caching
 from fast_generation.errors import InvalidTypeError, InvalidValueError, blamed_on
 from fast_generation.models import pack
 from fast_generation.spec import PackedModel
+from fast_generation.verification.suspects import own_methods
 from fast_generation.wrappers.accelerate_call import NativeCall
-from fast_generation.wrappers.accelerate_weights import LiveWeights, find_custom_code
+from fast_generation.wrappers.accelerate_weights import LiveWeights
 
 _WEIGHTS = "_fast_generation_weights"
 _PATCH_WEIGHTS = "_fast_generation_patch_weights"
 _SWITCHES = ("use_fast", "use_faster")
 _POSITIONAL = ("input_ids", "generation_config", "stopping_criteria", "streamer", "synced_gpus")
 _REPLACED_BY_THE_ENGINE = (
-    "forward",
-    "prepare_inputs_for_generation",
-    "update_model_kwargs_for_generation",
-    "adjust_logits_during_generation",
     "get_logits_processor",
     "greedy_search",
     "sample",
@@ -39,7 +38,7 @@ _REPLACED_BY_THE_ENGINE = (
 override: ContextVar[bool | None] = ContextVar("override", default=None)
 """A value that overrides `use_fast`. Taskflows set it, since their calls hard-code the keyword."""
 patch_settings: dict[str, Any] = {}
-"""The `precision` and `draft` of `patch_paddlenlp`, for models that `accelerate` has not seen."""
+"""The arguments of `patch_paddlenlp`, for models that `accelerate` has not seen."""
 
 
 def accelerate(
@@ -51,6 +50,7 @@ def accelerate(
     frozen: bool = False,
     cache_precision: str = "auto",
     prefix_cache: int | str = "auto",
+    verify: bool = True,
 ) -> PretrainedModel:
     """Makes `model.generate(..., use_fast=True)` run on the engine, and returns `model`.
 
@@ -59,15 +59,21 @@ def accelerate(
     `prefix_cache` are as in `load`. Each call
     checksums the weights and packs them again if they changed. With `frozen=True` it does not:
     calls use the weights of this moment, until `accelerate` is called again.
+    `model` may be a `LoRAModel` or a `PrefixModelForCausalLM`. With `verify`, a model whose own
+    forward pass differs from the engine's is refused, now or once it has been changed.
     """
     thread_count(threads)
-    _check(model, ("generate", *_REPLACED_BY_THE_ENGINE))
+    inner, prefixed = unwrap(model)
+    _check(inner, ("generate", *_REPLACED_BY_THE_ENGINE))
     frozen, caching = kinds.SWITCH.check("frozen", frozen), Caching(cache_precision, prefix_cache)
-    weights = LiveWeights(_pack, precision, threads, frozen, draft, caching)
-    weights.current(model)
-    vars(model).pop(_PATCH_WEIGHTS, None)
-    vars(model)[_WEIGHTS] = weights
-    vars(model)["generate"] = functools.partial(_generate_accelerated, model)
+    weights = LiveWeights(
+        _pack, precision, threads, frozen, draft, caching, kinds.SWITCH.check("verify", verify)
+    )
+    weights.current(prefixed or inner)
+    # The wrappers of tuning hand each call to the model inside them.
+    vars(prefixed or inner).pop(_PATCH_WEIGHTS, None)
+    vars(prefixed or inner)[_WEIGHTS] = weights
+    vars(inner)["generate"] = functools.partial(_generate_accelerated, inner)
     return model
 
 
@@ -100,10 +106,20 @@ def generate(
 
     _check(model, _REPLACED_BY_THE_ENGINE)
     call = NativeCall(model, kwargs)
-    if (weights := vars(model).get(_WEIGHTS)) is None:
-        weights = vars(model).setdefault(_PATCH_WEIGHTS, LiveWeights(_pack))
+    owner = unwrap(model)[1] or model
+    return call.run(_weights_of(owner, model).current(owner, call.use_fp16_decoding))
+
+
+def _weights_of(owner: Any, model: PretrainedModel) -> LiveWeights:
+    """`owner` is `model`, or a prefix's wrapper around it, which has packed weights of its own."""
+    if _WEIGHTS in vars(owner):
+        weights = vars(owner)[_WEIGHTS]
+    elif _WEIGHTS in vars(model):
+        weights = vars(owner)[_WEIGHTS] = copy.copy(vars(model)[_WEIGHTS])
+    else:
+        weights = vars(owner).setdefault(_PATCH_WEIGHTS, LiveWeights(_pack, verify=True))
         vars(weights).update(patch_settings)
-    return call.run(weights.current(model, call.use_fp16_decoding))
+    return cast(LiveWeights, weights)
 
 
 def wants_fast(kwargs: dict[str, Any]) -> bool | None:
@@ -136,7 +152,7 @@ def _check(model: PretrainedModel, methods: tuple[str, ...]) -> None:
             "language-model head, such as GPTForCausalLM or what load_paddle returns",
             option="model",
         )
-    if cause := find_custom_code(model, methods):
+    if cause := next(own_methods(model, methods), None):
         raise InvalidValueError(
             f"{cause}, and the engine cannot run Python; "
             "generate with use_fast=False, or remove it",

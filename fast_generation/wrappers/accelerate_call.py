@@ -24,6 +24,7 @@ from fast_generation.options.layers import Layer, Settings
 from fast_generation.wrappers.base import checked_token, ignore_library
 from fast_generation.wrappers.call import WrapperCall, prepare
 from fast_generation.wrappers.paddle_op import TENSOR_TYPES, FusedModel, Tensor, as_tensor
+from fast_generation.wrappers.streaming import stream
 
 _OPTIONS_OF_THE_MODEL = (
     "eos_token_id",
@@ -46,10 +47,8 @@ _REFUSED = {
     "no_repeat_ngram_size, bad_words_ids, suppress_tokens and invalid_slices)",
     "stopping_criteria": "the engine cannot run Python between steps (it has max_new_tokens and "
     "eos_token_id, and fast_generation.load(model).generate has stop and callback)",
-    "streamer": "the call returns all tokens at once (fast_generation.load(model).stream streams)",
     "synced_gpus": "the engine runs a model in one process",
     "fast_ptq_sampling": "calibration needs the model's own forward pass",
-    "inputs_embeds": "the engine embeds input_ids itself",
     "decoder_input_ids": "the decoder starts from decoder_start_token_id (prefix forces tokens)",
     "decoder_attention_mask": "the engine's decoder is always causal",
     "cache": "the engine keeps its own cache",
@@ -76,6 +75,12 @@ class NativeCall:
         for name in _WITHOUT_EFFECT:
             self._take(name)
         ignore_library("decoding_lib", self._take("decoding_lib"))
+        self._streamer = self._keywords.pop("streamer", None)
+        if self._streamer is not None and not all(
+            hasattr(self._streamer, n) for n in ("put", "end")
+        ):
+            message = f" is {kinds.show(self._streamer)}; it must have put() and end()"
+            raise InvalidTypeError(OptionName("streamer"), message)
         self.use_fp16_decoding = self._take("use_fp16_decoding")
         self._drop_prompt = kinds.SWITCH.check("trunc_input", self._take("trunc_input"))
         self._bos = checked_token("bos_token_id", self._take_or_models("bos_token_id"))
@@ -108,16 +113,24 @@ class NativeCall:
             inputs["attention_mask"] = self._mask_of_pairs(inputs, options)
 
         with restated(call.spellings()):
-            ids, scores = fused(options, layout, **inputs)
-            ids = _pad_ends(ids.numpy().astype(np.int64), self._pad, options)
+            if self._streamer is None:
+                ids, scores = (tensor.numpy() for tensor in fused(options, layout, **inputs))
+            else:
+                pad = (
+                    next(iter(options.get("eos_token_id") or ()), 0)
+                    if self._pad is None
+                    else self._pad
+                )
+                ids, scores = stream(fused, options, layout, inputs, self._streamer, pad)
+            ids = _pad_ends(ids.astype(np.int64), self._pad, options)
         if not self._drop_prompt:
-            if kind == "encoder_decoder":
+            if kind == "encoder_decoder" or prompt is None:
                 start = np.full((len(ids), 1), options["decoder_start_token_id"])
             else:
                 start = np.repeat(prompt.numpy(), options["num_return_sequences"], axis=0)
             ids = np.concatenate([start, ids], axis=1)
         dtype = "float32" if options["task"] == "beam" else paddle.get_default_dtype()
-        return paddle.to_tensor(ids, "int64"), paddle.to_tensor(scores.numpy()[:, None], dtype)
+        return paddle.to_tensor(ids, "int64"), paddle.to_tensor(scores[:, None], dtype)
 
     def _inputs(self, kind: str) -> Tensor:
         """Drops the tensors that the model itself would ignore, and returns the prompt."""
@@ -125,7 +138,9 @@ class NativeCall:
         states = keywords.get("encoder_output")
         if states is not None and not isinstance(states, (*TENSOR_TYPES, np.ndarray)):
             keywords["encoder_output"] = states[0]  # a tuple or ModelOutput from the encoder
-        if keywords.get("input_ids") is None and states is None:
+        if keywords.get("inputs_embeds") is not None:
+            keywords["input_ids"] = None  # native `generate` drops them
+        elif keywords.get("input_ids") is None and states is None:
             keywords["input_ids"] = self._model.prepare_input_ids_for_generation(self._bos)
         if kind != "prefix_lm":
             # Tokenizers add these for every model, and native `generate` lets them pass.
@@ -162,7 +177,8 @@ class NativeCall:
                 code="conflicting_options",
             )
         if kind != "encoder_decoder":
-            del options["decoder_start_token_id"]
+            # Native `generate` takes embeddings for a prompt that is just the start token.
+            options["decoder_start_token_id"] = self._bos if prompt is None else None
             if prompt is not None and prompt.shape[1:] != [1]:
                 del options["forced_bos_token_id"]  # native forces only a sequence's second token
         elif options["decoder_start_token_id"] is None:
@@ -173,6 +189,10 @@ class NativeCall:
         """Builds a prefix LM's mask. By default all tokens see each other, the last one too."""
         ids = inputs["input_ids"]
         mask = as_tensor("attention_mask", inputs["attention_mask"])
+        if (
+            ids is None and inputs["encoder_output"] is not None
+        ):  # embeddings, which have no pad ids
+            ids = paddle.full(inputs["encoder_output"].shape[:2], _END, "int64")
         if ids is None or ids.ndim != 2 or 0 in ids.shape:
             return mask  # the engine says what is wrong
         if mask is None:

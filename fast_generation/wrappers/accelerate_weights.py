@@ -4,18 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, NamedTuple
 
 import paddle
 
+from fast_generation import verification
+from fast_generation.checkpoints import open_checkpoint
 from fast_generation.engine.binding import checksum
 from fast_generation.engine.caching import Caching
-from fast_generation.errors import InvalidValueError
+from fast_generation.errors import InvalidValueError, blamed_on
 from fast_generation.spec import PackedModel
+from fast_generation.verification import suspects
 from fast_generation.wrappers.base import choose_precision
 from fast_generation.wrappers.paddle_op import FusedModel, gpu_of
 
 Layer = Any
+
+
+class _Packed(NamedTuple):
+    fused: FusedModel
+    weights: object
+    structure: object
+    """These two are fingerprints of what it was packed from."""
+    reference: verification.Reference | None
 
 
 @dataclass
@@ -29,7 +40,10 @@ class LiveWeights:
     frozen: bool = False
     draft: str | None = "auto"
     caching: Caching = field(default_factory=Caching)
-    _packed: tuple[FusedModel, object] | None = field(default=None, init=False, repr=False)
+    verify: bool | None = None
+    """Whether a whole model is compared with the engine whenever it changes. None is for a part of
+    one, of which only the weights are followed."""
+    _packed: _Packed | None = field(default=None, init=False, repr=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return LiveWeights, tuple(getattr(self, f.name) for f in fields(self) if f.init)
@@ -37,17 +51,34 @@ class LiveWeights:
     def current(self, layer: Layer, use_fp16: bool = False) -> FusedModel:
         """Returns `layer` in packed form, repacking it if it has changed and is not frozen."""
         precision = choose_precision(self.precision, use_fp16, layer)
-        fused, packed_from = self._packed or (None, None)
-        if fused is not None and (fused.precision, fused.draft) != (precision, self.draft):
-            fused = None
-        if fused is not None and self.frozen:
-            return fused
-        fingerprint = _fingerprint(layer)
-        if fused is None or fingerprint != packed_from:
-            packed = self.caching.apply(self.pack(layer, precision))
-            fused = FusedModel(packed, self.threads, self.draft, gpu_of(layer))
-            self._packed = fused, fingerprint
+        kept, structure = self._packed, self._structure(layer)
+        if kept and (kept.fused.precision, kept.fused.draft) != (precision, self.draft):
+            kept = None
+        if kept and self.frozen:
+            if structure != kept.structure:
+                self._packed = kept._replace(structure=structure, reference=self._verified(layer))
+            return kept.fused
+        weights = _fingerprint(layer)
+        if kept and (weights, structure) == (kept.weights, kept.structure):
+            # A user's code may have a state of its own, which no fingerprint shows.
+            if kept.reference and any(suspects.own_code(layer)):
+                verification.verify_again(layer, kept.reference)
+            return kept.fused
+        reference = self._verified(layer)
+        packed = self.caching.apply(self.pack(layer, precision))
+        fused = FusedModel(packed, self.threads, self.draft, gpu_of(layer))
+        # A first pass may set some of a layer's attributes.
+        self._packed = _Packed(fused, weights, self._structure(layer), reference)
         return fused
+
+    def _structure(self, layer: Layer) -> object:
+        return None if self.verify is None else (suspects.structure(layer), self.verify)
+
+    @blamed_on(option="model", code="invalid_source")
+    def _verified(self, model: Layer) -> verification.Reference | None:
+        if not self.verify:
+            return None
+        return verification.verify(model, open_checkpoint(model), self.threads)
 
 
 def _fingerprint(layer: Layer) -> object:
@@ -67,18 +98,3 @@ def _fingerprint(layer: Layer) -> object:
         index, _ = distinct.setdefault(span, (len(distinct), host))
         layout.append((name, tensor.shape, tensor.dtype, str(tensor.place), index))
     return layout, checksum(list(distinct))
-
-
-def find_custom_code(layer: Layer, methods: tuple[str, ...]) -> str | None:
-    """Describes the first piece of a user's Python in `layer`, which the engine cannot run."""
-    for name in methods:
-        # The class is asked too, because Paddle's tools and ours set methods on the instance.
-        for method in (getattr(type(layer), name), vars(layer).get(name)):
-            module = getattr(getattr(method, "func", method), "__module__", None) or ""
-            library = module.partition(".")[0] in ("paddle", "paddlenlp", "fast_generation")
-            if method is not None and not library:
-                return f"{type(layer).__name__} has its own {name}()"
-    for path, part in layer.named_sublayers(include_self=True):
-        if part._forward_pre_hooks or part._forward_post_hooks:
-            return f"{path or type(layer).__name__} has a forward hook"
-    return None

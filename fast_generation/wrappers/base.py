@@ -10,7 +10,9 @@ from typing import Any, ClassVar
 
 import paddle
 
+from fast_generation import verification
 from fast_generation.checkpoints import open_checkpoint
+from fast_generation.checkpoints.live import unwrap
 from fast_generation.common import kinds
 from fast_generation.engine.binding import check_draft, thread_count
 from fast_generation.engine.caching import Caching
@@ -61,7 +63,8 @@ class Wrapper(paddle.nn.Layer):
 
     `precision` defaults to the model's dtype, and `threads` to all CPUs. `draft`, `cache_precision`
     and `prefix_cache` are as in `load`. `take_weights` frees the model's own weights as they are
-    packed.
+    packed. `model` may be a `LoRAModel`. With `verify`, a model whose own forward pass differs from
+    the engine's is refused.
     """
 
     _model_class: ClassVar[type]
@@ -94,12 +97,16 @@ class Wrapper(paddle.nn.Layer):
         prefix_cache: int | str = "auto",
         take_weights: bool = False,
         trans_out: bool = False,
+        verify: bool = True,
     ) -> None:
         super().__init__()
         self.trans_out = kinds.SWITCH.check("trans_out", trans_out)
         if trans_out and not self._takes_trans_out:
             message = f"{type(self).__name__} takes no trans_out; its ids are always time-major"
             raise InvalidTypeError(message, option="trans_out", code="not_applicable")
+        self._verify, self._threads = kinds.SWITCH.check("verify", verify), threads
+        if (inner := unwrap(model))[1] is None:
+            model = inner[0]
         if not isinstance(model, self._model_class):
             raise InvalidTypeError(
                 f"model is a {type(model).__name__}; {type(self).__name__} needs a "
@@ -142,6 +149,8 @@ class Wrapper(paddle.nn.Layer):
     @blamed_on(option="model", code="invalid_source")
     def _pack(self, model: paddle.nn.Layer, take_weights: bool = False) -> PackedModel:
         checkpoint = open_checkpoint(model)
+        if self._verify and model is self._model:  # and not a blank one, for a static graph
+            verification.verify(model, checkpoint, self._threads)
         packed = pack(checkpoint, self._precision, take_weights)
         self._settings = checkpoint.generation_config
         return self._caching.apply(packed)

@@ -11,7 +11,7 @@ import paddle
 from fast_generation.common import kinds
 from fast_generation.engine.rules import beam_rules
 from fast_generation.errors import InvalidValueError, OptionName, restated
-from fast_generation.options.definition import NAMES, OPTIONS
+from fast_generation.options.definition import NAMES, OPTIONS, STATES
 from fast_generation.options.layers import Layer, Settings
 from fast_generation.options.resolve import resolve
 from fast_generation.options.tokens import Vocabulary
@@ -33,6 +33,7 @@ _TENSOR_INPUTS = (
     "token_type_ids",
     "role_ids",
     "encoder_output",
+    "inputs_embeds",
 )
 _HALVES = (paddle.float16, paddle.bfloat16)
 
@@ -78,6 +79,8 @@ def prepare(
     """Checks the call, and returns the op's options, layout and inputs."""
     keywords, layout = dict(call.arguments), dict(call.layout)
     inputs = _take_inputs(keywords)
+    if (embeddings := inputs.pop("inputs_embeds")) is not None:
+        inputs["encoder_output"], layout["embeddings"] = embeddings, True  # the op has one input
     _move_forced_tokens_to_prefix(keywords)
     merged = call.defaults.merge(Layer.CALL, keywords)
     resolved = resolve(merged, Vocabulary(fused.vocab_size, unk_token_id), lenient=True)
@@ -116,14 +119,17 @@ def prepare(
 def _take_inputs(keywords: dict[str, Any]) -> dict[str, Tensor]:
     inputs = {name: as_tensor(name, keywords.pop(name, None)) for name in _TENSOR_INPUTS}
     # In a graph the op cannot tell a missing tensor from an empty one, and sees an empty batch.
-    name = "input_ids" if inputs["encoder_output"] is None else "encoder_output"
+    name, *others = [name for name in STATES if inputs[name] is not None] or ["input_ids"]
+    if others:
+        message = f" and {others[0]} are both given; pass one of them"
+        raise InvalidValueError(OptionName(name), message, code="conflicting_options")
     if inputs[name] is None:
-        message = " is None; give it, or an encoder-decoder's encoder_output"
+        message = " is None; give it, inputs_embeds, or an encoder-decoder's encoder_output"
         raise InvalidValueError(OptionName("input_ids"), message)
     if (shape := list(inputs[name].shape))[1:2] == [0] and shape[0]:
         message = f" has shape {shape}, so its rows are empty; each needs a token"
         raise InvalidValueError(OptionName(name), message)
-    for name in ("attention_mask", "encoder_output"):  # they come in the model's own dtype
+    for name in ("attention_mask", *STATES):  # they come in the model's own dtype
         if inputs[name] is not None and inputs[name].dtype in _HALVES:
             inputs[name] = inputs[name].astype("float32")
         if inputs[name] is not None:

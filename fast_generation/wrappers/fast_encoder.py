@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import types
 import warnings
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,8 @@ from fast_generation.engine.packing import Array, Packer
 from fast_generation.errors import InvalidTypeError, InvalidValueError
 from fast_generation.models.blueprint import make_stack
 from fast_generation.spec import PackedModel, Spec, Stack
-from fast_generation.wrappers.accelerate_weights import Layer, LiveWeights, find_custom_code
+from fast_generation.verification.suspects import hooks, own_methods
+from fast_generation.wrappers.accelerate_weights import Layer, LiveWeights
 from fast_generation.wrappers.base import ignore_library
 from fast_generation.wrappers.paddle_op import Tensor
 
@@ -146,7 +148,7 @@ def _why_unsupported(encoder: Layer) -> str | None:
     for part, kind in known.items():
         if type(part).forward is not kind.forward:
             return f"{type(part).__name__} has its own forward()"
-        if cause := find_custom_code(part, ("forward",)):
+        if cause := next(chain(own_methods(part, ["forward"]), hooks(part)), None):
             return cause
     norms = [] if getattr(encoder, "norm", None) is None else [encoder.norm]
     for layer in layers:

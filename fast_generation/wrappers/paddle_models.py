@@ -193,6 +193,11 @@ def load_paddle(source: str | os.PathLike[str]) -> Any:
             "source is a PaddleNLP model already; it must be a Hugging Face checkpoint. "
             "Use the model class's from_pretrained, or fast_generation.load"
         )
+    if checkpoint.tuning:
+        raise ValueError(
+            f"source has {checkpoint.tuning.name}, which a PaddleNLP model has no place for; "
+            "merge it with its own library, or use fast_generation.load"
+        )
     import zlib  # noqa: F401  Paddle 2.6 crashes if its own zlib loads first.
 
     from paddlenlp import transformers as nlp

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import dataclasses
 import fcntl
@@ -15,7 +16,7 @@ import subprocess
 import uuid
 import weakref
 import zlib  # noqa: F401  Paddle 2.6 exports its own zlib, and crashes unless Python's came first.
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,8 +29,9 @@ from paddle.base.layer_helper import LayerHelper
 from paddle.utils.cpp_extension import load_op_meta_info_and_register_op
 
 from fast_generation.engine import library as engine_library
-from fast_generation.engine.binding import check_draft, thread_count
+from fast_generation.engine.binding import Job, check_draft, thread_count
 from fast_generation.engine.devices import choose_device, usable_gpus
+from fast_generation.engine.padded import submit_batch
 from fast_generation.errors import InvalidTypeError, InvalidValueError, OptionName
 from fast_generation.spec import PackedModel
 
@@ -214,6 +216,27 @@ class FusedModel(paddle.nn.Layer):
     def packed(self) -> PackedModel:
         """The model as it is now. Its buffers are Paddle's tensors, which NumPy can read."""
         return dataclasses.replace(self._packed, buffers=self._snapshot.weights)
+
+    @contextlib.contextmanager
+    def submit(
+        self, options: Mapping[str, object], layout: Mapping[str, object], **inputs: Tensor
+    ) -> Iterator[Job]:
+        """Queues what `forward` would run, for a caller that reads the tokens as they come."""
+        snapshot, first = self._snapshot, self._snapshot.weights[0].place
+        device = f"cuda:{first.gpu_device_id()}" if first.is_gpu_place() else "cpu"
+        arrays = [
+            None if (x := inputs.get(name)) is None else as_tensor(name, x).numpy()
+            for name in _INPUTS
+        ]
+        with submit_batch(
+            engine_library.Placement(device.encode(), self._threads, None, snapshot.name.encode()),
+            snapshot.spec_json,
+            [(weight.data_ptr(), weight._numel()) for weight in snapshot.weights],
+            {"draft": self.draft, **options, "weights_are_fixed": True},
+            layout,
+            arrays,
+        ) as job:
+            yield job
 
     @paddle.jit.not_to_static  # type: ignore[untyped-decorator]
     def forward(

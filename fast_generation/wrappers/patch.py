@@ -18,6 +18,7 @@ from paddlenlp.taskflow.question_generation import QuestionGenerationTask
 from paddlenlp.taskflow.text_summarization import TextSummarizationTask
 
 import fast_generation
+from fast_generation.common import kinds
 from fast_generation.engine.binding import check_draft
 from fast_generation.engine.packing import check_precision
 from fast_generation.errors import InvalidValueError
@@ -38,17 +39,21 @@ _EXTENSIONS = ("FastGeneration", "FasterTransformer")
 _TASKS = (TextSummarizationTask, DialogueTask, CodeGenerationTask, QuestionGenerationTask)
 
 
-def patch_paddlenlp(*, precision: str | None = None, draft: str | None = "auto") -> None:
+def patch_paddlenlp(
+    *, precision: str | None = None, draft: str | None = "auto", verify: bool = True
+) -> None:
     """Makes FastGeneration work again in this process. Call it before importing `paddlenlp.ops`.
 
     `generate(use_fast=True)`, or `use_faster=True`, then runs on the engine for every supported
     model, and so do the generation Taskflows. `paddlenlp.ops` gives this package's classes.
-    `precision` and `draft` are `accelerate`'s, for the models that it was not called on; the
-    latest call's hold.
+    The arguments are `accelerate`'s, for the models that it was not called on; the latest call's
+    hold.
     """
     if precision is not None:
         check_precision(precision)
-    patch_settings.update(precision=precision, draft=check_draft(draft, precision or "float32"))
+    check_draft(draft, precision or "float32")
+    verify = kinds.SWITCH.check("verify", verify)
+    patch_settings.update(precision=precision, draft=draft, verify=verify)
     if hasattr(GenerationMixin.generate, _PATCHED):
         return
     for home, names in _OLD_HOMES.items():

@@ -20,6 +20,7 @@ BatchFormat BatchFormat::parse(const Json& json, const Options& options) {
   format.last_token = token("last_token_id");
   format.prefix_pad_token = token("prefix_pad_token_id");
   format.pads_left = fields.choice("padding_side", {"right", "left"}, 0) == 1;
+  format.embeddings = fields.flag("embeddings");
   format.restart_positions = fields.flag("restart_positions");
   format.relative_length = fields.flag("relative_length");
   format.max_input_tokens = fields.integer("max_input_tokens", 1, INT32_MAX, INT32_MAX);

@@ -14,6 +14,7 @@ struct BatchFormat {
   static BatchFormat parse(const Json& json, const Options& options);
 
   std::optional<int32_t> pad_token, bos_token, last_token, prefix_pad_token;
+  bool embeddings;  // the op's EncoderOutput holds the input's embeddings
   bool pads_left, restart_positions, relative_length;
   int max_input_tokens;
   Tokens closing_tokens;  // what a truncated source keeps of its end, such as </s>

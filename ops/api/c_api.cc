@@ -154,6 +154,19 @@ fg_status fg_engine_open_recording(int32_t threads, const char* spec_json, const
   });
 }
 
+fg_status fg_engine_open_fetching(int32_t threads, const char* spec_json, const fg_weight* weights,
+                                  int32_t (*fetch)(const void*), int64_t weight_count,
+                                  fg_engine** engine) {
+  return guarded([&] {
+    const auto checked = [fetch](const void* matrix) {
+      if (fetch(matrix) != 0) throw Error(FG_FAILED, "a matrix could not be fetched");
+    };
+    auto backend = cpu::make_backend(cpu::choose_kernels(), thread_count(threads), {}, checked);
+    *engine = new fg_engine{std::make_shared<Engine>(
+        Json::parse(spec_json), std::vector(weights, weights + weight_count), std::move(backend))};
+  });
+}
+
 void fg_engine_forget(const void* first_weight) { registry.forget(first_weight); }
 
 fg_status fg_engine_info(fg_engine* handle, const char** json) {

@@ -11,7 +11,7 @@ namespace fg {
 namespace {
 
 // Checks the tensors that set the batch's size, and returns [rows, width].
-std::pair<int64_t, int64_t> measure(const Tensor& ids, const Tensor& states, const Model& model) {
+std::pair<int64_t, int64_t> measure(const Tensor& ids, const Tensor& states, int width) {
   if (ids) {
     ids.require_integers();
     if (ids.rank() != 2) ids.refuse_shape("[batch, length]");
@@ -20,8 +20,8 @@ std::pair<int64_t, int64_t> measure(const Tensor& ids, const Tensor& states, con
   if (!states && !ids) return {0, 0};
   if (!states) return {ids.dim(0), ids.dim(1)};
   states.require_dtype({FG_FLOAT32}, "float32");
-  if (states.rank() != 3 || states.dim(2) != model.hidden_size) {
-    states.refuse_shape("[batch, length, ", model.hidden_size, "]");
+  if (states.rank() != 3 || states.dim(2) != width) {
+    states.refuse_shape("[batch, length, ", width, "]");
   }
   if (ids && !ids.has_shape({states.dim(0), states.dim(1)})) {
     ids.refuse_shape("[", states.dim(0), ", ", states.dim(1), "], as ", "encoder_output"_option,
@@ -93,8 +93,10 @@ std::pair<Job, PaddedResults> submit_padded(Engine& engine, const Json& options_
   options.weights_are_fixed |= model.prefix_cache_bytes >= 0;
   if (format.slots != BatchFormat::Slots::kFlat) options.num_return_sequences = options.num_beams;
 
-  const Tensor ids(batch.input_ids, "input_ids"), states(batch.encoder_output, "encoder_output");
-  const std::pair<int64_t, int64_t> size = measure(ids, states, model);
+  const Tensor ids(batch.input_ids, "input_ids");
+  const Tensor states(batch.encoder_output, format.embeddings ? "inputs_embeds" : "encoder_output");
+  const int state_size = format.embeddings ? model.embedding_size : model.hidden_size;
+  const std::pair<int64_t, int64_t> size = measure(ids, states, state_size);
   const int64_t rows = size.first, width = size.second;
   if (rows > kMaxInputs || width > kMaxLength) {
     (states ? states : ids)
@@ -143,8 +145,9 @@ std::pair<Job, PaddedResults> submit_padded(Engine& engine, const Json& options_
     input.roles = keep(cut({batch.role_ids, "role_ids"}, true));
     input.prefix = keep(read_prefix({batch.prefix, "prefix"}, row, rows, format));
     if (states) {
-      input.encoder_output = static_cast<const float*>(states.data()) + first * model.hidden_size;
-      input.encoder_length = length;
+      const float* values = static_cast<const float*>(states.data()) + first * state_size;
+      (format.embeddings ? input.embeddings : input.encoder_output) = values;
+      input.embedding_count = input.encoder_length = length;
     }
     input.seed = seeds[row];
     input.max_new_tokens = input.min_new_tokens = -1;

@@ -63,6 +63,13 @@ struct Norm {
   Device<float> weight, bias;  // no weight: no norm
   float epsilon = 0;
   bool subtract_mean = true;
+  int heads = 1;  // for normalise() alone: a row has this many parts, and each is normalised apart
+};
+
+// What turns positions into angles. `frequencies` has one or more sets, each of half a row's width.
+struct Rotary {
+  Device<float> frequencies;
+  float scale = 1;  // of the cosines and sines
 };
 
 enum class Activation { kRelu, kGelu, kGeluTanh, kSilu, kNone };
@@ -91,6 +98,8 @@ struct Product {
 // lane p % kPageTokens of whichever page a sequence's spans name for it.
 constexpr int kPageTokens = 16;
 constexpr int kMaxHeadSize = 512;
+// Attention may read the keys before a row's first one, as far back as a multiple of this.
+constexpr int kKeyBlock = 64;
 
 struct CacheShape {
   int layers = 0, heads = 0, head_size = 0;
@@ -142,6 +151,11 @@ struct AttentionTables {
 };
 
 struct Attention {
+  // A row sees its keys from this position on.
+  constexpr int first_key(const AttentionRow& row) const {
+    return window > 0 && row.keys > window ? row.keys - window : hidden_keys;
+  }
+
   Rows queries, out;  // [tokens, heads * head_size]
   CacheShape cache;
   int layer = 0;
@@ -149,6 +163,8 @@ struct Attention {
   float scale = 1;
   Device<float> relative_bias = {};  // [heads, 2 * relative_distance + 1]
   int relative_distance = 0;
+  // At most one of these is set: each row sees only its last keys, or all but the first few.
+  int window = 0, hidden_keys = 0;
 };
 
 class Backend {
@@ -188,8 +204,10 @@ class Backend {
   virtual void normalise(const Norm& norm, const Rows& rows) = 0;
   virtual void multiply(const Product& product) = 0;
 
-  // out[i] = the cosines, then the sines, of positions[i] * frequencies
-  virtual void angles(Device<float> frequencies, Device<int32_t> positions, const Rows& out) = 0;
+  // out[i] = the cosines, then the sines, of positions[i] * the frequencies of sets[i]. Without
+  // `sets`, every row has the first.
+  virtual void angles(const Rotary& rotary, Device<int32_t> positions, Device<int32_t> sets,
+                      const Rows& out) = 0;
   // Rotates channels (j, j + angles.width / 2) of every head, for rotary positions.
   virtual void rotate(const Rows& angles, int head_size, const Rows& heads) = 0;
 

@@ -46,11 +46,11 @@ struct Query {
   float* destination = nullptr;  // on the host
 
   // Edits to the logits. `masked` always applies before the softmax. With edits_after_softmax the
-  // others apply after it, and the result is not normalised again.
+  // others apply after it, and the result is normalised again only with `renormalises`.
   std::vector<TokenRange> masked, banned;
   std::vector<int32_t> penalised;  // ascending and distinct
   float penalty = 1;
-  bool edits_after_softmax = false;
+  bool edits_after_softmax = false, renormalises = false;
 
   bool want_log_probs = false;
   float log_prob_temperature = 1;

@@ -52,14 +52,16 @@ void Attender::list_tasks(const Attention& attention) {
 
 void Attender::attend(const Attention& attention) {
   list_tasks(attention);
-  int keys = 0;
+  int first_key = INT32_MAX, keys = 0;
   for (int i = 0; i < attention.queries.count; ++i) {
-    keys = std::max(keys, attention.tables.rows.address[i].keys);
+    const AttentionRow& row = attention.tables.rows.address[i];
+    first_key = std::min(first_key, attention.first_key(row));
+    keys = std::max(keys, row.keys);
   }
   const int threads = scratch_.threads(), tasks = int(tasks_.size());
-  const int segments = int(divide_up(keys, kSegmentKeys));
-  if (threads > 1 && tasks < kTasksPerThread * threads && segments > 2) {
-    return attend_by_segments(attention, segments);
+  const int begin = first_key / kSegmentKeys, end = int(divide_up(keys, kSegmentKeys));
+  if (threads > 1 && tasks < kTasksPerThread * threads && end - begin > 2) {
+    return attend_by_segments(attention, begin, end);
   }
   const AttentionKernels& kernels = kernels_.attention[int(attention.cache.precision)];
   parallel_for(threads, tasks, [&](int64_t task, int thread) {
@@ -67,10 +69,10 @@ void Attender::attend(const Attention& attention) {
   });
 }
 
-void Attender::attend_by_segments(const Attention& attention, int segments) {
+void Attender::attend_by_segments(const Attention& attention, int begin, int end) {
   int64_t queries = 0;
   for (const AttentionTask& task : tasks_) queries += task.queries;
-  const int64_t query_floats = segments * sum_floats(attention.cache);
+  const int64_t query_floats = end * sum_floats(attention.cache);
   const size_t bytes = queries * query_floats * sizeof(float);
   if (segment_sums_.bytes < bytes) segment_sums_ = allocate_block(2 * bytes);
   float* next = segment_sums_.as<float>().address;
@@ -80,11 +82,12 @@ void Attender::attend_by_segments(const Attention& attention, int segments) {
   }
 
   const AttentionKernels& kernels = kernels_.attention[int(attention.cache.precision)];
+  const int segments = end - begin;
   const int threads = scratch_.threads(), parts = std::min(segments, 2 * threads);
   parallel_for(threads, tasks_.size() * parts, [&](int64_t i, int thread) {
     AttentionTask task = tasks_[i / parts];
-    task.first_segment = int(i % parts * segments / parts);
-    task.end_segment = int((i % parts + 1) * segments / parts);
+    task.first_segment = begin + int(i % parts * segments / parts);
+    task.end_segment = begin + int((i % parts + 1) * segments / parts);
     kernels.attend(attention, task, scratch_[thread]);
   });
   parallel_for(threads, tasks_.size(),

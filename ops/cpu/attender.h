@@ -19,7 +19,7 @@ class Attender {
   // Fills tasks_ with tasks that each take all keys of some queries.
   void list_tasks(const Attention& attention);
   // Runs those tasks with their segments shared between threads.
-  void attend_by_segments(const Attention& attention, int segments);
+  void attend_by_segments(const Attention& attention, int begin, int end);
 
   const Kernels& kernels_;
   Scratch scratch_;

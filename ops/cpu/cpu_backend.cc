@@ -25,8 +25,9 @@ float* row(const Rows& rows, int64_t index) { return rows.data.address + index *
 
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(const Kernels& kernels, int threads, const MomentArrays& moments)
+  CpuBackend(const Kernels& kernels, int threads, const MomentArrays& moments, Fetch fetch)
       : kernels_(kernels),
+        fetch_(std::move(fetch)),
         multiplier_(kernels, threads),
         attender_(kernels, threads),
         scratch_(threads),
@@ -57,7 +58,7 @@ class CpuBackend final : public Backend {
 
   bool narrows_cache() const override { return true; }
 
-  bool converts() const override { return true; }
+  bool converts() const override { return !fetch_; }
   std::optional<RoundingBounds> convert(const Matrix& from, Device<float> gain,
                                         const Matrix& to) override {
     const Encoded result =
@@ -66,6 +67,7 @@ class CpuBackend final : public Backend {
   }
 
   void embed(const Matrix& table, Device<int32_t> ids, float scale, const Rows& out) override {
+    if (fetch_) fetch_(table.data.address);
     scratch_.reserve(table.layout.depth);
     parallel_for(threads(), out.count, [&](int64_t i, int thread) {
       read_column(table, ids.address[i], scale, scratch_[thread]);
@@ -87,22 +89,29 @@ class CpuBackend final : public Backend {
   }
 
   void normalise(const Norm& norm, const Rows& rows) override {
-    for_rows(rows.count,
-             [&](int i) { kernels_.normalise(norm, row(rows, i), rows.width, row(rows, i)); });
+    const int size = rows.width / norm.heads;
+    for_rows(rows.count, [&](int i) {
+      for (float* part = row(rows, i); part < row(rows, i) + rows.width; part += size) {
+        kernels_.normalise(norm, part, size, part);
+      }
+    });
   }
 
   void multiply(const Product& product) override {
+    if (fetch_) fetch_(product.linear.matrix.data.address);
     if (recorder_) recorder_->add(product);
     multiplier_.run(product);
   }
 
-  void angles(Device<float> frequencies, Device<int32_t> positions, const Rows& out) override {
+  void angles(const Rotary& rotary, Device<int32_t> positions, Device<int32_t> sets,
+              const Rows& out) override {
     const int half = out.width / 2;
     for_rows(out.count, [&](int i) {
+      const float* frequencies = rotary.frequencies.address + (sets ? sets.address[i] * half : 0);
       for (int j = 0; j < half; ++j) {
-        const float angle = float(positions.address[i]) * frequencies.address[j];
-        row(out, i)[j] = std::cos(angle);
-        row(out, i)[half + j] = std::sin(angle);
+        const float angle = float(positions.address[i]) * frequencies[j];
+        row(out, i)[j] = std::cos(angle) * rotary.scale;
+        row(out, i)[half + j] = std::sin(angle) * rotary.scale;
       }
     });
   }
@@ -166,6 +175,7 @@ class CpuBackend final : public Backend {
   }
 
   const Kernels& kernels_;
+  const Fetch fetch_;
   Multiplier multiplier_;
   Attender attender_;
   Scratch scratch_;
@@ -176,8 +186,8 @@ class CpuBackend final : public Backend {
 }  // namespace
 
 std::unique_ptr<Backend> make_backend(const Kernels& kernels, int threads,
-                                      const MomentArrays& moments) {
-  return std::make_unique<CpuBackend>(kernels, threads, moments);
+                                      const MomentArrays& moments, Fetch fetch) {
+  return std::make_unique<CpuBackend>(kernels, threads, moments, std::move(fetch));
 }
 
 }  // namespace fg::cpu

@@ -154,8 +154,8 @@ void Selector::answer(float* logits, int vocabulary, Query& query) {
     kernels_.subtract_twice(logits, size_, raw.peak, raw.log_total);
   }
   edit(query);
-  const Softmax edited =
-      query.want_log_probs && !in_place ? softmax(query.log_prob_temperature) : Softmax();
+  const bool normalises = query.want_log_probs && (!in_place || query.renormalises);
+  const Softmax edited = normalises ? softmax(query.log_prob_temperature) : Softmax();
   const auto offer = [&](int32_t token, float noise = 0) {
     const float log_prob = query.want_log_probs ? edited.log_prob(logits[token]) : 0;
     query.candidates.push_back({token, logits[token], log_prob, noise});

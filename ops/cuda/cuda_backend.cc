@@ -117,7 +117,7 @@ class CudaBackend final : public Backend {
   }
 
   void normalise(const Norm& norm, const Rows& rows) override {
-    cuda::normalise(queue_, {view_of(norm), rows});
+    cuda::normalise(queue_, {view_of(norm), rows, norm.heads});
   }
 
   void multiply(const Product& product) override {
@@ -147,8 +147,10 @@ class CudaBackend final : public Backend {
     }
   }
 
-  void angles(Device<float> frequencies, Device<int32_t> positions, const Rows& out) override {
-    cuda::angles(queue_, {out, frequencies.address, positions.address});
+  void angles(const Rotary& rotary, Device<int32_t> positions, Device<int32_t> sets,
+              const Rows& out) override {
+    cuda::angles(queue_,
+                 {out, rotary.frequencies.address, positions.address, sets.address, rotary.scale});
   }
 
   void rotate(const Rows& angles, int head_size, const Rows& heads) override {
@@ -181,9 +183,9 @@ class CudaBackend final : public Backend {
       asks_.push_back({query->random_key, edits_.add(query->masked), edits_.add(query->banned),
                        edits_.add(query->penalised), query->mode, query->count, query->target,
                        query->top_k, candidates, query->penalty, query->log_prob_temperature,
-                       query->temperature, query->top_p, query->log_min_p,
-                       query->edits_after_softmax, query->want_log_probs,
-                       query->top_p_of_whole_mass});
+                       query->temperature, query->top_p, query->log_min_p, query->want_log_probs,
+                       query->top_p_of_whole_mass, query->edits_after_softmax,
+                       query->renormalises});
       candidates += query->count;
       ranks |= query->count > 1 || query->mode == Query::Mode::kSample ||
                query->mode == Query::Mode::kPerturbed;
@@ -236,6 +238,8 @@ class CudaBackend final : public Backend {
                   tables.rows.address,
                   attention.relative_bias.address,
                   attention.relative_distance,
+                  attention.window,
+                  attention.hidden_keys,
                   attention.queries.width / cache.head_size / cache.heads,
                   attention.scale,
                   false},

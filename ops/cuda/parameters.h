@@ -29,7 +29,8 @@ struct Ask {
   Query::Mode mode;
   int32_t count, target, top_k, first_candidate;
   float penalty, log_prob_temperature, temperature, top_p, log_min_p;
-  int32_t edits_after_softmax, want_log_probs, top_p_of_whole_mass;
+  int32_t want_log_probs, top_p_of_whole_mass;
+  int16_t edits_after_softmax, renormalises;
 };
 
 #ifndef __CUDACC__
@@ -105,12 +106,14 @@ struct Gathering {
 struct Normalising {
   NormView norm;
   Rows rows;
+  int64_t heads;
 };
 
 struct Angles {
   Rows out;
   const float* frequencies;
-  const int32_t* positions;
+  const int32_t *positions, *sets;
+  double scale;
 };
 
 struct Rotation {
@@ -138,7 +141,7 @@ struct Attending {
   const PageSpan* spans;
   const AttentionRow* rows;
   const float* relative_bias;
-  int32_t relative_distance, queries_per_key;
+  int32_t relative_distance, window, hidden_keys, queries_per_key;
   float scale;
   int32_t tiled;  // whether another launch takes the rows that fill a tile
 };

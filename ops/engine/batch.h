@@ -15,6 +15,8 @@ struct AttentionPlan {
   // Returns the first_span of rows that read this table.
   int add_spans(const PageTable& table) {
     spans.insert(spans.end(), table.spans().begin(), table.spans().end());
+    window_spans.insert(window_spans.end(), table.window_spans().begin(),
+                        table.window_spans().end());
     return int(spans.size() - table.spans().size());
   }
 
@@ -37,7 +39,7 @@ struct AttentionPlan {
     }
   }
 
-  std::vector<PageSpan> spans;
+  std::vector<PageSpan> spans, window_spans;
   std::vector<AttentionRow> rows;
   std::vector<AttentionGroup> groups;
   int readers = 0, most_readers = 0;  // rows that read the last spans added, and the most for any
@@ -46,17 +48,26 @@ struct AttentionPlan {
 struct Batch {
   int size() const { return int(tokens.size()); }
 
-  void add(const TokenInput& input, const Slot& slot) {
+  void add(const TokenInput& input, const TokenSlot& slot) {
     tokens.push_back(input.token);
     positions.push_back(input.position);
     types.push_back(input.type);
     roles.push_back(input.role);
     slots.push_back(slot);
+    if (slot.window_page) window_slots.push_back({slot.window_page, slot.position});
   }
 
   // Adds the next token of a sequence.
   void add(const TokenInput& input, PageTable& table, PagePool& pages) {
     add(input, table.append(pages, input));
+  }
+
+  // Gives the token that was added last this embedding, in place of its id's.
+  void set_embedding(const float* values, int width) {
+    tokens.back() = 0;
+    embedding_rows.resize(size(), -1);
+    embedding_rows.back() = int32_t(embeddings.size() / width);
+    embeddings.insert(embeddings.end(), values, values + width);
   }
 
   // Adds a query about a token's logits.
@@ -66,7 +77,9 @@ struct Batch {
   }
 
   std::vector<int32_t> tokens, positions, types, roles;
-  std::vector<Slot> slots;
+  std::vector<float> embeddings;
+  std::vector<int32_t> embedding_rows;  // of the first tokens: a row of `embeddings`, or -1
+  std::vector<Slot> slots, window_slots;
   AttentionPlan self, cross;
   std::vector<int32_t> asked;
   std::vector<Query> queries;

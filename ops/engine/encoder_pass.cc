@@ -18,6 +18,9 @@ int run_pass(const Model& model, Transformer& transformer, KvCache& cache,
     PageTable& table = tables.emplace_back();
     for (int i = 0; i < input.source_length; ++i) {
       batch.add({from_states ? 0 : input.source[i], i, 0, -1}, table.append(cache.encoder));
+      if (input.embeddings.empty()) continue;
+      batch.set_embedding(&input.embeddings[size_t(i) * model.embedding_size],
+                          model.embedding_size);
     }
     batch.self.add_sequence(table, table.length(), table.length());
   }

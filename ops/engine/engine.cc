@@ -12,8 +12,10 @@ using Clock = std::chrono::steady_clock;
 
 constexpr std::chrono::milliseconds kLongestWithoutNews(100);
 
-CacheShape cache_shape(const std::optional<Stack>& stack, bool all_layers) {
-  return stack ? stack->cache_shape(all_layers ? int(stack->layers.size()) : 1) : CacheShape();
+PagePool decoder_pages(const Model& model, Backend& backend) {
+  if (!model.decoder) return {backend, {}};
+  const Stack& stack = *model.decoder;
+  return {backend, stack.page_shape(false), stack.page_shape(true), stack.window};
 }
 
 // Unless the caller sets a size, it is an eighth of the memory that is free, and at most 2 GiB.
@@ -28,8 +30,8 @@ Engine::Engine(const Json& spec, const std::vector<fg_weight>& weights,
                std::unique_ptr<Backend> backend)
     : backend_(std::move(backend)),
       model_(Model::load(spec, weights, *backend_)),
-      cache_{{*backend_, cache_shape(model_.decoder, true)},
-             {*backend_, cache_shape(model_.encoder, false)}},
+      cache_{decoder_pages(model_, *backend_),
+             {*backend_, model_.encoder ? model_.encoder->cache_shape(1) : CacheShape()}},
       prefixes_(cache_.decoder, prefix_cache_capacity(model_, *backend_)),
       runner_(model_, *backend_, cache_, prefixes_),
       scheduler_(*backend_, cache_, prefixes_, [this] { runner_.release_activations(); }) {}

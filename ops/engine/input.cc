@@ -35,9 +35,8 @@ struct Reader {
   Tokens per_token(const fg_ids& values, OptionName argument, int count, const char* table) const {
     if (values.size == 0) return {};
     if (count == 0) refuse(argument, " is given, but this model has no ", table, "; leave it out");
-    if (values.size != raw.tokens.size) {
-      refuse(part(argument), " has ", values.size, " ids; it needs one per token, ",
-             raw.tokens.size);
+    if (values.size != token_count()) {
+      refuse(part(argument), " has ", values.size, " ids; it needs one per token, ", token_count());
     }
     return ids(values, argument, count, table);
   }
@@ -53,24 +52,47 @@ struct Reader {
     }
   }
 
+  std::vector<float> finite(const float* values, int64_t count, OptionName argument) const {
+    for (const float* value = values; value != values + count; ++value) {
+      if (!std::isfinite(*value)) refuse(part(argument), " holds ", *value, "; it must be finite");
+    }
+    return {values, values + count};
+  }
+
+  int64_t token_count() const { return raw.embeddings ? raw.embedding_count : raw.tokens.size; }
+
+  // The tokens that a stack reads first, which may come as embeddings.
+  Tokens read_tokens(Input& input, const Stack& stack) const {
+    if (!raw.embeddings) {
+      check_length(raw.tokens.size, "input_ids"_option, stack);
+      return ids(raw.tokens, "input_ids"_option, stack.vocabulary, "vocabulary");
+    }
+    constexpr OptionName kName = "inputs_embeds"_option;
+    if (!options.static_prompt.empty()) {
+      refuse("static_prompt"_option, " cannot be combined with ", kName);
+    }
+    if (options.task == Task::kScore && raw.prefix.size == 0) {
+      refuse(kName, " holds no ids to score; give ", "targets"_option);
+    }
+    check_length(raw.embedding_count, kName, stack);
+    input.embeddings = finite(raw.embeddings, raw.embedding_count * model.embedding_size, kName);
+    return Tokens(raw.embedding_count, kEmbedded);
+  }
+
   void read_source(Input& input) const {
     const Stack& encoder = *model.encoder;
     per_token(raw.positions, "position_ids"_option, 0, "use for given positions");
     per_token(raw.types, "token_type_ids"_option, 0, "type table");
     per_token(raw.roles, "role_ids"_option, 0, "role table");
-    const bool given = raw.encoder_output || model.kind == Kind::kEncoder;
-    const int64_t length = given ? (raw.encoder_output ? raw.encoder_length : 0) : raw.tokens.size;
-    check_length(length, given ? "encoder_output"_option : "input_ids"_option, encoder);
-    input.source_length = int(length);
-    if (given) {
-      input.states.assign(raw.encoder_output, raw.encoder_output + length * model.hidden_size);
-      for (const float value : input.states) {
-        if (!std::isfinite(value)) {
-          refuse(part("encoder_output"_option), " holds ", value, "; it must be finite");
-        }
-      }
+    if (raw.encoder_output || model.kind == Kind::kEncoder) {
+      const int64_t length = raw.encoder_output ? raw.encoder_length : 0;
+      check_length(length, "encoder_output"_option, encoder);
+      input.source_length = int(length);
+      input.states =
+          finite(raw.encoder_output, length * model.hidden_size, "encoder_output"_option);
     } else {
-      input.source = ids(raw.tokens, "input_ids"_option, encoder.vocabulary, "vocabulary");
+      input.source = read_tokens(input, encoder);
+      input.source_length = int(input.source.size());
     }
     if (options.task != Task::kEncode) input.prompt = {options.start_token};
   }
@@ -80,8 +102,7 @@ struct Reader {
     if (raw.encoder_output) {
       refuse("encoder_output"_option, " is given, but this model has no encoder");
     }
-    check_length(raw.tokens.size, "input_ids"_option, decoder);
-    const Tokens tokens = ids(raw.tokens, "input_ids"_option, decoder.vocabulary, "vocabulary");
+    const Tokens tokens = read_tokens(input, decoder);
     input.prompt = options.static_prompt;
     input.prompt.insert(input.prompt.end(), tokens.begin(), tokens.end());
     check_length(input.prompt.size(), "input_ids"_option, decoder, "static_prompt"_option,
@@ -202,6 +223,7 @@ std::vector<TokenInput> Input::describe(const Tokens& tokens, int count) const {
 }
 
 std::vector<int32_t> Input::cache_context(const Options& options) const {
+  if (!embeddings.empty()) return {};
   std::vector<int32_t> context{int32_t(options.cache_salt.size())};
   context.insert(context.end(), options.cache_salt.begin(), options.cache_salt.end());
   context.insert(context.end(), source.begin(), source.end());

@@ -14,6 +14,9 @@ namespace fg {
 // Refuses a task that the model cannot do, whatever the inputs.
 void check_task(const Model& model, const Options& options);
 
+// Stands for a token that came as an embedding.
+constexpr int32_t kEmbedded = -1;
+
 struct Input {
   static Input read(const fg_input& raw, const InputName& name, const Model& model,
                     const Options& options);
@@ -26,8 +29,10 @@ struct Input {
   std::vector<TokenInput> describe(const Tokens& tokens, int count) const;
 
   // What the cached keys and values depend on, besides the tokens up to their own: the salt, and
-  // the tokens that see each other.
+  // the tokens that see each other. It is empty for embeddings, which are never cached.
   std::vector<int32_t> cache_context(const Options& options) const;
+
+  std::vector<float> embeddings;  // [tokens, embedding size] of the source, or else of the prompt
 
   Tokens source;              // the encoder's tokens, or
   std::vector<float> states;  // [source_length, hidden]: its output (a lone encoder's input)

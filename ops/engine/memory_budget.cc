@@ -5,6 +5,7 @@
 
 #include "common/error.h"
 #include "common/machine.h"
+#include "engine/scheduler.h"
 
 namespace fg {
 namespace {
@@ -27,7 +28,12 @@ MemoryNeed MemoryBudget::need(const Request& request, int shared) const {
   const auto pages = [](int64_t tokens) { return divide_up(tokens, kPageTokens); };
   const auto bytes = [&](int64_t prompt, int new_tokens) {
     const int64_t once = pages(input.source_length) + pages(prompt + input.prefix.size());
+    // While a prompt is read, the windows of all tokens in its chunk are kept.
+    const int64_t reach = pages_.window() + kKeyBlock + kPageTokens;
+    const int64_t windowed = std::min(once, pages(reach + Scheduler::kPromptBudget)) +
+                             options.rows() * pages(std::min<int64_t>(new_tokens, reach));
     return (once + options.rows() * pages(new_tokens)) * pages_.page_bytes() +
+           windowed * pages_.window_page_bytes() +
            pages(input.source_length) * encoder_pages_.page_bytes();
   };
   const int most = input.max_new_tokens;

@@ -9,6 +9,7 @@ namespace fg {
 namespace {
 
 constexpr int kFormat = 1;
+constexpr int kMaxTunedPrefix = 4096;
 
 // Hands out each named tensor once, after checking its size.
 class Tensors {
@@ -111,6 +112,59 @@ Layer load_layer(Tensors& tensors, const std::string& name, const Stack& stack, 
   return layer;
 }
 
+// Reads the norms that some models have inside their layers.
+void load_inner_norms(Fields& fields, Tensors& tensors, const std::string& name, Stack& stack,
+                      int hidden, const Norm& norm) {
+  const bool of_heads = fields.flag("qk_norms"), of_outputs = fields.flag("output_norms");
+  for (size_t i = 0; i < stack.layers.size(); ++i) {
+    Layer& layer = stack.layers[i];
+    const std::string own = text(name, "layers.", i, ".");
+    if (of_heads) {
+      layer.query_norm = tensors.norm(own + "attention.q_norm", stack.head_size, norm);
+      layer.key_norm = tensors.norm(own + "attention.k_norm", stack.head_size, norm);
+      layer.query_norm.heads = stack.heads;
+      layer.key_norm.heads = stack.kv_heads;
+    }
+    if (of_outputs) {
+      layer.attention_out_norm = tensors.norm(own + "attention.out_norm", hidden, norm);
+      layer.ffn_out_norm = tensors.norm(own + "ffn.out_norm", hidden, norm);
+    }
+  }
+}
+
+// Reads which keys each layer sees: a sliding window of them, or a tuned prefix as well.
+void load_visible_keys(Fields& fields, Tensors& tensors, const std::string& name, Stack& stack,
+                       Model::Kind kind) {
+  const int layers = int(stack.layers.size());
+  for (const int32_t index : fields.integers("windowed_layers", 0, layers - 1)) {
+    stack.layers[index].windowed = true;
+  }
+  int counts[2] = {};
+  for (Layer& layer : stack.layers) layer.cache_layer = counts[layer.windowed]++;
+  stack.windowed_layers = counts[true];
+  stack.window = fields.integer("window", counts[true] > 0, counts[true] ? kMaxRows : 0, 0);
+  const int prefix = fields.integer("tuned_prefix", 0, stack.window ? 0 : kMaxTunedPrefix, 0);
+  stack.tuned_prefix = tensors.table(name + "tuned_prefix", layers * prefix, 2 * stack.key_width());
+  if ((stack.window || prefix) && kind != Model::Kind::kDecoder) {
+    refuse("spec.", name, "window and tuned_prefix need a decoder-only model");
+  }
+}
+
+void load_rotary(Fields& fields, Tensors& tensors, const std::string& name, Stack& stack,
+                 Model::Kind kind) {
+  const int half = stack.rotary_size / 2;
+  // The set of frequencies is chosen by a token's type, so there cannot be a type table too.
+  const bool may_switch = half > 0 && kind == Model::Kind::kDecoder && stack.types.count == 0;
+  stack.short_positions = fields.integer("short_positions", 0, may_switch ? kMaxRows : 0, 0);
+  stack.rotary.scale = float(fields.real("rotary_scale", 1e-6, 1e6, 1));
+  stack.window_rotary.scale = float(fields.real("window_rotary_scale", 1e-6, 1e6, 1));
+  if (half == 0) return;
+  const int count = stack.short_positions ? 2 * half : half;
+  stack.rotary.frequencies = tensors.floats(name + "rotary_frequencies", count);
+  stack.window_rotary.frequencies =
+      tensors.floats_if_present(name + "window_rotary_frequencies", count);
+}
+
 Stack load_stack(const Json& spec, const std::string& name, const Model& model, Tensors& tensors) {
   Fields fields(spec, "spec." + name);
   const int hidden = model.hidden_size;
@@ -145,6 +199,7 @@ Stack load_stack(const Json& spec, const std::string& name, const Model& model, 
   }
   const int positions = tensors.has(name + "positions") ? stack.max_positions : 0;
   stack.positions = tensors.table(name + "positions", positions, hidden);
+  stack.unplaced_token = fields.integer("unplaced_token", -1, kMaxRows, -1);
   stack.types = tensors.table(name + "types", fields.integer("types", 0, kMaxRows), hidden);
   stack.roles = tensors.table(name + "roles", fields.integer("roles", 0, kMaxRows), hidden);
   stack.embedding_norm = tensors.norm_if_present(name + "embedding_norm", hidden, norm);
@@ -152,14 +207,14 @@ Stack load_stack(const Json& spec, const std::string& name, const Model& model, 
   if (const int64_t reach = stack.relative_distance) {
     stack.relative_bias = tensors.floats(name + "relative_bias", stack.heads * (2 * reach + 1));
   }
-  if (stack.rotary_size) {
-    stack.rotary_frequencies = tensors.floats(name + "rotary_frequencies", stack.rotary_size / 2);
-  }
+  load_rotary(fields, tensors, name, stack, model.kind);
   const bool cross = model.encoder.has_value();  // the encoder is loaded first
   for (int i = 0, layers = fields.integer("layers", 1, kMaxLayers); i < layers; ++i) {
     stack.layers.push_back(
         load_layer(tensors, text(name, "layers.", i, "."), stack, hidden, norm, cross));
   }
+  load_inner_norms(fields, tensors, name, stack, hidden, norm);
+  load_visible_keys(fields, tensors, name, stack, model.kind);
   fields.refuse_unread();
   return stack;
 }
@@ -200,9 +255,10 @@ Head load_head(Fields& fields, const Model& model, Tensors& tensors) {
 Precision automatic_cache_precision(const Model& model) {
   if (model.precision == Precision::kFloat32) return Precision::kFloat32;
   // In rotary models with a bias on their keys (Qwen2), the bias can be far larger than what tells
-  // keys apart, and would take most of the 8 bits.
+  // keys apart, and would take most of the 8 bits. So can the weights of a norm on the keys.
   const std::optional<Stack>& stack = model.decoder;
-  const bool large_keys = stack && stack->rotary_size && stack->layers[0].qkv.bias;
+  const bool large_keys = stack && stack->rotary_size &&
+                          (stack->layers[0].qkv.bias || stack->layers[0].key_norm.weight);
   return is_integer(model.precision) && !large_keys ? Precision::kInt8 : Precision::kFloat16;
 }
 

@@ -29,6 +29,10 @@ struct Layer {
   Linear qkv, attention_out;
   Linear cross_query, cross_keys_values, cross_out;
   Linear up, down;
+  Norm query_norm, key_norm;              // of each head, before it is rotated
+  Norm attention_out_norm, ffn_out_norm;  // of a sublayer's output, before it is added
+  bool windowed = false;
+  int cache_layer = 0;  // among the layers that share its pages: the windowed ones, or the others
 };
 
 struct Stack {
@@ -37,6 +41,10 @@ struct Stack {
   CacheShape cache_shape(int layer_count) const {
     return {layer_count, kv_heads, head_size, cache_precision};
   }
+  // The shape of the pages of the windowed layers, or of the others.
+  CacheShape page_shape(bool windowed) const {
+    return cache_shape(windowed ? windowed_layers : int(layers.size()) - windowed_layers);
+  }
 
   int heads, kv_heads, head_size, ffn_size, vocabulary, max_positions;
   Activation activation;
@@ -44,13 +52,19 @@ struct Stack {
   NormPlacement norm_placement;
   float attention_scale, embedding_scale;
   int relative_distance, rotary_size;
+  int window, windowed_layers;  // a windowed layer sees this many keys, its own included
+  // A sequence that is longer than this has the second set of rotary frequencies. 0: there is none.
+  int short_positions;
+  int unplaced_token;  // it gets no row of the position table; -1: there is none
   Precision cache_precision;
 
   Matrix embedding;
   Linear project_in;
   Rows positions, types, roles;  // tables; count is 0 where there is none
   Norm embedding_norm, final_norm;
-  Device<float> relative_bias, rotary_frequencies;
+  Device<float> relative_bias;
+  Rotary rotary, window_rotary;  // without the second, windowed layers have the first too
+  Rows tuned_prefix;             // for each layer, the keys and values in front of every sequence
   std::vector<Layer> layers;
 };
 

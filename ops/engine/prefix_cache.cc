@@ -1,6 +1,7 @@
 #include "engine/prefix_cache.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace fg {
 namespace {
@@ -15,6 +16,21 @@ void append_to_key(std::vector<int32_t>& key, const TokenInput& input) {
 
 // Roughly what a node takes on the host. It matters for tiny models, and for long contexts.
 int64_t node_bytes(const std::vector<int32_t>& key) { return 512 + key.size() * sizeof(int32_t); }
+
+bool has_window_pages(const std::vector<SharedSpan>& spans) {
+  return spans[0].window_page != nullptr;
+}
+
+// A sequence had let go of some windowed pages when it was cached, and cannot go on from where its
+// window would need them. Returns the longest start of the table that it can go on from.
+int usable_length(const PageTable& table, int window) {
+  int length = 0, gone_until = 0;
+  for (const PageSpan& span : table.window_spans()) {
+    if (!span.page) gone_until = span.end;
+    if (window_start(span.end, window) >= gone_until) length = span.end;
+  }
+  return length;
+}
 
 }  // namespace
 
@@ -50,15 +66,20 @@ PageTable PrefixCache::find(const Context& context, const std::vector<TokenInput
     node = child;
     const int end = int(first + common / kValuesPerToken);
     for (const SharedSpan& span : node->spans) {
-      if (span.begin < end) table.share({span.page, span.begin, std::min(span.end, end)});
+      if (span.begin >= end) break;
+      table.share(pool_, {span.page, span.window_page, span.begin, std::min(span.end, end)});
     }
   }
   touch(node);
+  if (const int window = pool_.window()) {
+    table = table.fork(usable_length(table, window));
+    table.slide(window);
+  }
   return table;
 }
 
 void PrefixCache::add(const Context& context, const PageTable& table) noexcept {
-  if (!enabled() || table.length() == 0) return;
+  if (!enabled() || context.empty() || table.length() == 0) return;
   Node* node = &root_;
   try {
     const auto found = root_.children.find(context);
@@ -75,6 +96,11 @@ void PrefixCache::add(const Context& context, const PageTable& table) noexcept {
       const auto [child, common] = closest_child(*node, key);
       if (common == key.size()) {
         node = child;
+        if (common == node->entry->first.size() && has_window_pages(spans) &&
+            !has_window_pages(node->spans)) {
+          count(spans, 1);
+          count(std::exchange(node->spans, std::move(spans)), -1);
+        }
         continue;
       }
       // A node that holds only the start of this one has no children, and is no longer needed.
@@ -96,12 +122,25 @@ PrefixCache::Node& PrefixCache::insert(Node& parent, Key key, std::vector<Shared
   node.spans = std::move(spans);
   recency_.splice(recency_.begin(), fresh);
   node_bytes_ += node_bytes(node.entry->first);
-  for (const SharedSpan& span : node.spans) pages_ += span.page->cached_spans++ == 0;
+  count(node.spans, 1);
   return node;
 }
 
+void PrefixCache::count(const std::vector<SharedSpan>& spans, int change) {
+  for (const SharedSpan& span : spans) {
+    for (PageContents* page : {span.page.get(), span.window_page.get()}) {
+      if (!page) continue;
+      const bool was_cached = page->cached_spans > 0;
+      page->cached_spans += change;
+      if (was_cached == (page->cached_spans > 0) || page->bytes == 0) continue;
+      pages_ += change;
+      page_bytes_ += change * page->bytes;
+    }
+  }
+}
+
 void PrefixCache::remove(Node& leaf) {
-  for (const SharedSpan& span : leaf.spans) pages_ -= --span.page->cached_spans == 0;
+  count(leaf.spans, -1);
   node_bytes_ -= node_bytes(leaf.entry->first);
   leaf.parent->children.erase(leaf.entry);
   recency_.erase(leaf.place);

@@ -17,12 +17,12 @@ namespace fg {
 class PrefixCache {
  public:
   // All that keys and values depend on, besides the tokens up to their own. Sequences in different
-  // contexts share nothing.
+  // contexts share nothing, and those with an empty one are not cached.
   using Context = std::vector<int32_t>;
 
   PrefixCache(const PagePool& pool, int64_t capacity) : pool_(pool), capacity_(capacity) {}
 
-  // The pages of the longest start of `tokens` that is cached.
+  // The pages of the longest start of `tokens` that is cached, with all of its sliding window.
   PageTable find(const Context& context, const std::vector<TokenInput>& tokens);
 
   // Keeps all of the table's positions, and evicts what no longer fits. Nobody may write to them
@@ -41,7 +41,7 @@ class PrefixCache {
 
   // Any thread may read these.
   int64_t capacity() const { return capacity_; }
-  int64_t page_bytes() const { return pages_ * pool_.page_bytes(); }
+  int64_t page_bytes() const { return page_bytes_; }
 
  private:
   using Key = std::vector<int32_t>;
@@ -59,6 +59,8 @@ class PrefixCache {
   static std::pair<Node*, size_t> closest_child(const Node& parent, const Key& key);
   Node& insert(Node& parent, Key key, std::vector<SharedSpan> spans);
   void remove(Node& leaf);
+  // Adds the spans' pages to the counts, or with a `change` of -1 takes them out.
+  void count(const std::vector<SharedSpan>& spans, int change);
   // Marks a node and then its ancestors as used, so that the least recently used is always a leaf.
   void touch(Node* node);
 
@@ -66,8 +68,8 @@ class PrefixCache {
   const int64_t capacity_;
   Node root_;
   std::list<Node> recency_;  // all nodes, most recently used first
-  std::atomic<int64_t> pages_ = 0;
-  int64_t node_bytes_ = 0;
+  std::atomic<int64_t> page_bytes_ = 0;
+  int64_t pages_ = 0, node_bytes_ = 0;
 };
 
 }  // namespace fg

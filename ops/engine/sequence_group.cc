@@ -10,22 +10,27 @@ SequenceGroup::SequenceGroup(const Model& model, const Options& options, const I
                              PrefixCache& prefixes)
     : model_(model),
       options_(options),
-      input_(input),
+      input_(&input),
       prefixes_(prefixes),
       context_(input.cache_context(options)),
       prompt_(input.prompt),
       page_tables_(1),
       prediction_(input.prediction) {
   if (options.generates()) {
-    search_ = Search::start({options, input.prompt, input.prefix, input.max_new_tokens,
-                             input.min_new_tokens, input.seed});
+    // Embeddings have no ids for a penalty to count. A start token, if given, stands for them all.
+    const bool embedded = input.prompt[0] == kEmbedded;
+    const Tokens start(options.start_token >= 0, options.start_token);
+    search_ = Search::start({options, embedded ? start : input.prompt, input.prefix,
+                             input.max_new_tokens, input.min_new_tokens, input.seed});
     if (search_->done()) return;
     const Tokens& forced = *search_->rows()[0].tokens;
     prompt_.insert(prompt_.end(), forced.begin(), forced.end());
+    if (short_room(int(prompt_.size())) < 0) use_long_frequencies();
     return;
   }
   first_scored_ = int(input.prefix.empty() ? options.static_prompt.size() : prompt_.size() - 1);
   prompt_.insert(prompt_.end(), input.prefix.begin(), input.prefix.end());
+  if (short_room(int(prompt_.size())) < 0) use_long_frequencies();
   targets_.assign(prompt_.begin() + first_scored_ + 1, prompt_.end());
   const bool forward = options.task == Task::kForward;
   // No result depends on what follows the last token, but with bidirectional attention earlier
@@ -37,22 +42,55 @@ SequenceGroup::SequenceGroup(const Model& model, const Options& options, const I
   if (forward) values_.resize(results * model.vocabulary());
 }
 
+int SequenceGroup::short_room(int length) const {
+  const int most = model_.decoder->short_positions;
+  return most && !long_input_ ? most - 1 - input_->at(length - 1, 0).position : kMaxLength;
+}
+
+void SequenceGroup::use_long_frequencies() {
+  long_input_ = *input_;
+  long_input_->types.assign(input_->prompt.size(), 1);
+  input_ = &*long_input_;
+}
+
+void SequenceGroup::schedule_again(Batch& batch, PagePool& pages, int& budget) {
+  const Tokens& prompt = input_->prompt;
+  for (int row = int(page_tables_.size()) - 1; row >= 0; --row) {
+    PageTable& table = page_tables_[row];
+    const Tokens& added = *search_->rows()[row].tokens;
+    const int count = std::min(settled() - table.length(), budget);
+    if (count <= 0) continue;
+    budget -= count;
+    for (size_t i = table.length(), end = i + count; i < end; ++i) {
+      feed(batch, pages, table, i < prompt.size() ? prompt[i] : added[i - prompt.size()]);
+    }
+    batch.self.add_sequence(table, count, 0);
+  }
+  rereads_ = computed() < settled();  // the first row comes last
+}
+
+void SequenceGroup::feed(Batch& batch, PagePool& pages, PageTable& table, int32_t token) const {
+  const size_t index = table.length(), width = model_.embedding_size;
+  batch.add(input_->at(int(index), token), table, pages);
+  if (token == kEmbedded) batch.set_embedding(&input_->embeddings[index * width], int(width));
+}
+
 bool SequenceGroup::find_source() {
-  if (input_.source.empty()) return false;
+  if (input_->source.empty()) return false;
   // The context holds the whole source, so its positions need no tokens to tell them apart.
-  PageTable found = prefixes_.find(context_, std::vector<TokenInput>(input_.source_length));
-  if (found.length() < input_.source_length) return false;
+  PageTable found = prefixes_.find(context_, std::vector<TokenInput>(input_->source_length));
+  if (found.length() < input_->source_length) return false;
   source_ = std::move(found);
-  cached_tokens_ = input_.source_length;
+  cached_tokens_ = input_->source_length;
   return true;
 }
 
 void SequenceGroup::reserve_source(PagePool& pages, std::vector<Slot>& slots) {
-  for (int i = 0; i < input_.source_length; ++i) slots.push_back(source_.append(pages));
+  for (int i = 0; i < input_->source_length; ++i) slots.push_back(source_.append(pages));
 }
 
 void SequenceGroup::cache_source() const {
-  if (!input_.source.empty()) prefixes_.add(context_, source_);
+  if (!input_->source.empty()) prefixes_.add(context_, source_);
 }
 
 void SequenceGroup::find_prompt(Batch& batch) {
@@ -60,8 +98,8 @@ void SequenceGroup::find_prompt(Batch& batch) {
   // A position whose logits are wanted must be computed.
   const int last = int(prompt_.size()) - 1;
   const int usable = search_ ? last : std::min(first_scored_, last);
-  page_tables_[0] = prefixes_.find(context_, input_.describe(prompt_, usable));
-  cached_tokens_ = std::min(computed(), int(input_.prompt.size()));
+  page_tables_[0] = prefixes_.find(context_, input_->describe(prompt_, usable));
+  cached_tokens_ = std::min(computed(), int(input_->prompt.size()));
   // Some of these keys may be ones that this very pass computes for another request.
   if (computed() > 0) batch.self.most_readers = std::max(batch.self.most_readers, 2);
 }
@@ -86,9 +124,11 @@ void SequenceGroup::cache_ended_samples() const {
 void SequenceGroup::schedule(Batch& batch, PagePool& pages, int& prompt_budget) {
   const int first_token = batch.size();
   first_query_ = int(batch.queries.size());
-  if (computed() == 0 && prompt_budget > 0) find_prompt(batch);
+  if (computed() == 0 && prompt_budget > 0 && !rereads_) find_prompt(batch);
   const int left = int(prompt_.size()) - computed();
-  if (beam_tree_) {
+  if (rereads_) {
+    schedule_again(batch, pages, prompt_budget);
+  } else if (beam_tree_) {
     beam_tree_->schedule(batch, pages);
   } else if (!draft_tokens_.empty() || used_draft_model_) {
     schedule_draft_tokens(batch, pages, 0);
@@ -96,7 +136,7 @@ void SequenceGroup::schedule(Batch& batch, PagePool& pages, int& prompt_budget) 
     schedule_hypotheses(batch, pages);
   } else if (prompt_budget > 0) {
     // Tokens that see each other cannot be split over steps.
-    const int count = std::max(std::min(left, prompt_budget), input_.bidirectional - computed());
+    const int count = std::max(std::min(left, prompt_budget), input_->bidirectional - computed());
     prompt_budget -= count;
     schedule_prompt(batch, pages, count);
   }
@@ -114,10 +154,10 @@ void SequenceGroup::attend_to_source(Batch& batch, int first_token) const {
 
 void SequenceGroup::schedule_prompt(Batch& batch, PagePool& pages, int count) {
   for (int position = computed(), end = position + count; position < end; ++position) {
-    batch.add(input_.at(position, prompt_[position]), page_tables_[0], pages);
+    feed(batch, pages, page_tables_[0], prompt_[position]);
     if (!search_ && position >= first_scored_) ask_about_target(batch, position, batch.size() - 1);
   }
-  batch.self.add_sequence(page_tables_[0], count, input_.bidirectional);
+  batch.self.add_sequence(page_tables_[0], count, input_->bidirectional);
   // Each layer stores all new keys before any are read, so later requests of this pass can share
   // them already. If the pass fails, the engine clears the prefix cache.
   cache_sequences();
@@ -135,7 +175,7 @@ void SequenceGroup::schedule_hypotheses(Batch& batch, PagePool& pages) {
   batch.self.open_group(shared);
   for (int row = 0; row < int(page_tables_.size()); ++row) {
     const int32_t token = search_->rows()[row].tokens->back();
-    batch.add(input_.at(position, token), page_tables_[row], pages);
+    batch.add(input_->at(position, token), page_tables_[row], pages);
     batch.self.add_row({batch.self.add_spans(page_tables_[row]), position + 1, position});
     ask_search(batch, row, batch.size() - 1);
   }
@@ -176,22 +216,22 @@ int SequenceGroup::next_rows() const {
 }
 
 int SequenceGroup::max_draft_tokens() const {
-  return search_ && computed() >= int(prompt_.size()) ? search_->lookahead() : 0;
+  return may_draft() ? std::min(search_->lookahead(), short_room(settled() + 1)) : 0;
 }
 
 int SequenceGroup::max_draft_beam_steps() const {
-  return search_ && computed() >= int(prompt_.size()) ? search_->copy_lookahead() : 0;
+  return may_draft() ? std::min(search_->copy_lookahead(), short_room(settled() + 1)) : 0;
 }
 
-int SequenceGroup::settled() const { return int(input_.prompt.size() + generated().size()) - 1; }
+int SequenceGroup::settled() const { return int(input_->prompt.size() + generated().size()) - 1; }
 
 NgramMatch SequenceGroup::find_ngram_match(int most) const {
-  Tokens text = input_.prompt;
+  Tokens text = input_->prompt;
   text.insert(text.end(), generated().begin(), generated().end());
   NgramMatch best;
   fg::find_ngram_match(text, text, most, best);
   if (model_.encoder && model_.encoder->vocabulary <= model_.vocabulary()) {
-    fg::find_ngram_match(text, input_.source, most, best);
+    fg::find_ngram_match(text, input_->source, most, best);
   }
   return best;
 }
@@ -203,7 +243,7 @@ void SequenceGroup::schedule_draft_tokens(Batch& batch, PagePool& pages, int fir
   for (int i = 0; i <= int(draft_tokens_.size()); ++i) {
     if (i > 0) tokens.push_back(draft_tokens_[i - 1]);
     if (i < first) continue;
-    batch.add(input_.at(table.length(), tokens.back()), table, pages);
+    batch.add(input_->at(table.length(), tokens.back()), table, pages);
     Query& query = batch.ask(batch.size() - 1);
     query.masked = model_.head.masked;
     search_->ask_after(tokens, query);
@@ -215,7 +255,7 @@ void SequenceGroup::schedule_draft_step(Batch& batch, PagePool& pages) {
   first_query_ = int(batch.queries.size());
   const int first_token = batch.size();
   if (max_draft_beam_steps() > 0) {
-    if (!beam_tree_) beam_tree_.emplace(*search_, page_tables_, input_, model_.head.masked);
+    if (!beam_tree_) beam_tree_.emplace(*search_, page_tables_, *input_, model_.head.masked);
     beam_tree_->schedule_draft_step(batch, pages);
   } else {
     schedule_draft_tokens(batch, pages, int(draft_tokens_.size()));
@@ -245,16 +285,24 @@ void SequenceGroup::take_answer(const Query* answers, int count) {
 }
 
 bool SequenceGroup::finish_step(const Batch& batch) {
-  if (query_count_ == 0) return false;
   const Query* answers = batch.queries.data() + first_query_;
-  if (!search_) {
+  if (query_count_ == 0) {
+    // It is in the middle of its prompt.
+  } else if (!search_) {
     take_answer(answers, query_count_);
   } else if (beam_tree_) {
     take_tree_answers(answers);
   } else {
     take_sequence_answers(answers);
   }
-  return true;
+  if (done()) return query_count_ > 0;
+  if (search_ && query_count_ > 0 && short_room(settled() + 1) < 0) {
+    use_long_frequencies();
+    page_tables_.assign(page_tables_.size(), {});
+    rereads_ = true;
+  }
+  for (PageTable& table : page_tables_) table.slide(model_.decoder->window);
+  return query_count_ > 0;
 }
 
 void SequenceGroup::take_tree_answers(const Query* answers) {

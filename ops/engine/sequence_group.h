@@ -63,9 +63,17 @@ class SequenceGroup {
 
  private:
   const Tokens& generated() const { return *search_->rows()[0].tokens; }
+  bool may_draft() const { return search_ && !rereads_ && computed() >= int(prompt_.size()); }
   // Starts from as much of the prompt as the prefix cache has.
   void find_prompt(Batch& batch);
   void cache_ended_samples() const;
+  // Adds the next token of a table's sequence, which may be one of the prompt's embeddings.
+  void feed(Batch& batch, PagePool& pages, PageTable& table, int32_t token) const;
+  // LongRoPE. The first returns how many more tokens than `length` the short frequencies allow.
+  // Past that, the second switches to the long ones, and the third reads what there is again.
+  int short_room(int length) const;
+  void use_long_frequencies();
+  void schedule_again(Batch& batch, PagePool& pages, int& budget);
   void schedule_prompt(Batch& batch, PagePool& pages, int count);
   void schedule_hypotheses(Batch& batch, PagePool& pages);
   // Feeds the sequence's last token, which is number 0, and then the draft tokens. It starts at
@@ -86,7 +94,9 @@ class SequenceGroup {
 
   const Model& model_;
   const Options& options_;
-  const Input& input_;
+  const Input* input_;
+  std::optional<Input> long_input_;  // the input with the second set of rotary frequencies
+  bool rereads_ = false;             // the page tables are being filled again, with that set
   PrefixCache& prefixes_;
   const PrefixCache::Context context_;
   int cached_tokens_ = 0;

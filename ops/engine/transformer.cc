@@ -1,6 +1,7 @@
 #include "engine/transformer.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace fg {
 namespace {
@@ -43,8 +44,9 @@ void Transformer::multiply(Product product) {
 }
 
 void Transformer::release_memory() {
-  for (Buffer* buffer : {&hidden_buffer_, &projected_buffer_, &attended_buffer_, &inner_buffer_,
-                         &angles_buffer_, &logits_buffer_}) {
+  for (Buffer* buffer :
+       {&hidden_buffer_, &projected_buffer_, &attended_buffer_, &inner_buffer_, &output_buffer_,
+        &angles_buffer_, &window_angles_buffer_, &logits_buffer_}) {
     *buffer = {};
   }
 }
@@ -60,11 +62,21 @@ void Transformer::embed(const Stack& stack, const Batch& batch) {
   const bool projects = bool(stack.project_in.matrix.data);
   const Rows words = projects ? rows(inner_buffer_, batch.size(), model_.embedding_size) : hidden_;
   backend_.embed(stack.embedding, upload(batch.tokens), stack.embedding_scale, words);
+  if (const int count = int(batch.embedding_rows.size())) {
+    const int width = model_.embedding_size;
+    const Rows given{upload(batch.embeddings), int(batch.embeddings.size() / width), width, width};
+    backend_.gather(given, upload(batch.embedding_rows), false, words.rows(0, count));
+  }
   if (projects) multiply({words, hidden_, stack.project_in});
   const auto add = [&](const Rows& table, const std::vector<int32_t>& indices) {
     if (table.count) backend_.gather(table, upload(indices), true, hidden_);
   };
-  add(stack.positions, batch.positions);
+  std::vector<int32_t> positions = batch.positions;
+  for (int i = 0; stack.unplaced_token >= 0 && i < batch.size(); ++i) {
+    const bool is_given = i < int(batch.embedding_rows.size()) && batch.embedding_rows[i] >= 0;
+    if (batch.tokens[i] == stack.unplaced_token && !is_given) positions[i] = -1;
+  }
+  add(stack.positions, positions);
   add(stack.types, batch.types);
   add(stack.roles, batch.roles);
   if (stack.embedding_norm.weight) backend_.normalise(stack.embedding_norm, hidden_);
@@ -79,23 +91,58 @@ void Transformer::load_states(const float* states, int count) {
   }
 }
 
+std::array<Transformer::SelfAttention, 2> Transformer::plan_attention(const Stack& stack,
+                                                                      const Batch& batch,
+                                                                      Attention attention,
+                                                                      bool keep_cache) {
+  if (stack.tuned_prefix.count) {
+    if (!prefix_) prefix_.emplace(stack, backend_);
+    if (!prefix_is_stored_) prefix_->store(upload(prefix_->slots()));
+    attention.tables = upload(prefix_->prepend_to(batch.self));
+    attention.hidden_keys = prefix_->hidden_keys();
+  } else {
+    attention.tables = upload(batch.self);
+  }
+  attention.cache = keep_cache ? stack.page_shape(false) : stack.cache_shape(1);
+  attention.relative_bias = stack.relative_bias;
+  attention.relative_distance = stack.relative_distance;
+  const auto angles = [&](const Rotary& rotary, Buffer& buffer) {
+    if (!rotary.frequencies) return Rows();
+    const Rows out = rows(buffer, batch.size(), stack.rotary_size);
+    const Device<int32_t> sets = stack.short_positions ? upload(batch.types) : Device<int32_t>();
+    backend_.angles(rotary, upload(batch.positions), sets, out);
+    return out;
+  };
+  const SelfAttention full{attention, angles(stack.rotary, angles_buffer_), upload(batch.slots)};
+  SelfAttention windowed = full;
+  if (stack.window) {
+    windowed.attention.cache = stack.page_shape(true);
+    windowed.attention.tables.spans = upload(batch.self.window_spans);
+    windowed.attention.window = stack.window;
+    windowed.slots = upload(batch.window_slots);
+    const Rows own = angles(stack.window_rotary, window_angles_buffer_);
+    if (own.count) windowed.angles = own;
+  }
+  return {full, windowed};
+}
+
 void Transformer::run_layers(const Stack& stack, const Batch& batch, bool keep_cache) {
   const int count = batch.size(), width = stack.attention_width(), keys = stack.key_width();
   const Rows qkv = rows(projected_buffer_, count, width + 2 * keys);
   const Rows queries = qkv.columns(0, width);
   const Rows attended = rows(attended_buffer_, count, width);
   const Rows inner = rows(inner_buffer_, count, stack.ffn_size);
-  const Device<Slot> slots = upload(batch.slots);
-  const CacheShape cache = stack.cache_shape(keep_cache ? int(stack.layers.size()) : 1);
-  Attention cross{queries, attended, cache, 0, upload(batch.cross), stack.attention_scale};
-  Attention self = cross;
-  self.tables = upload(batch.self);
-  self.relative_bias = stack.relative_bias;
-  self.relative_distance = stack.relative_distance;
-  Rows angles;
-  if (stack.rotary_size) {
-    angles = rows(angles_buffer_, count, stack.rotary_size);
-    backend_.angles(stack.rotary_frequencies, upload(batch.positions), angles);
+  Attention cross{
+      queries, attended, stack.page_shape(false), 0, upload(batch.cross), stack.attention_scale};
+  std::array<SelfAttention, 2> plans = plan_attention(stack, batch, cross, keep_cache);
+  // An output that has a norm of its own waits here before it is added.
+  Rows output;
+  Device<int32_t> each_row;
+  if (stack.layers[0].ffn_out_norm.weight) {
+    output = rows(output_buffer_, count, model_.hidden_size);
+    std::vector<int32_t> indices(count);
+    std::iota(indices.begin(), indices.end(), 0);
+    each_row = upload(indices);
   }
 
   // A sublayer reads the residual stream and adds to it, with its norm before or after.
@@ -107,11 +154,16 @@ void Transformer::run_layers(const Stack& stack, const Batch& batch, bool keep_c
     product.next = &next.matrix;
     return product;
   };
-  const auto add = [&](const Rows& in, const Linear& linear, const Norm& norm, const Linear& next) {
-    Product product{in, hidden_, linear};
-    product.add_to_out = true;
+  const auto add = [&](const Rows& in, const Linear& linear, const Norm& out_norm, const Norm& norm,
+                       const Linear& next) {
+    Product product{in, out_norm.weight ? output : hidden_, linear};
+    product.add_to_out = !out_norm.weight;
     product.next = &next.matrix;
     multiply(product);
+    if (out_norm.weight) {
+      backend_.normalise(out_norm, output);
+      backend_.gather(output, each_row, true, hidden_);
+    }
     if (post) backend_.normalise(norm, hidden_);
   };
 
@@ -124,28 +176,34 @@ void Transformer::run_layers(const Stack& stack, const Batch& batch, bool keep_c
     if (parallel) multiply(up);
 
     multiply(reading(layer.attention_norm, layer.qkv, qkv, layer.attention_out));
+    if (layer.key_norm.weight) {
+      backend_.normalise(layer.query_norm, queries);
+      backend_.normalise(layer.key_norm, qkv.columns(width, keys));
+    }
+    auto& [self, angles, slots] = plans[layer.windowed];
+    cross.layer = self.layer = keep_cache ? layer.cache_layer : 0;
     const bool last = &layer == &stack.layers.back();
     if (last && keep_cache && batch.asked.empty()) {
       // In the middle of a prompt, nothing reads the last layer but its keys and values.
       if (angles.count) backend_.rotate(angles, stack.head_size, qkv.columns(width, keys));
-      return backend_.store(qkv.columns(width, 2 * keys), cache, self.layer, slots);
+      return backend_.store(qkv.columns(width, 2 * keys), self.cache, self.layer, slots);
     }
     backend_.attend_to_self(self, angles, slots);
-    add(attended, layer.attention_out, layer.attention_norm, crosses ? layer.cross_query : ffn);
+    add(attended, layer.attention_out, layer.attention_out_norm, layer.attention_norm,
+        crosses ? layer.cross_query : ffn);
 
     if (crosses) {
       multiply(reading(layer.cross_norm, layer.cross_query, queries, layer.cross_out));
       backend_.attend(cross);
-      add(attended, layer.cross_out, layer.cross_norm, ffn);
+      add(attended, layer.cross_out, {}, layer.cross_norm, ffn);
     }
 
     if (!parallel) multiply(up);
     const Layer* following = &layer + 1;
-    add(inner, layer.down, layer.ffn_norm,
+    add(inner, layer.down, layer.ffn_out_norm, layer.ffn_norm,
         last       ? layer.down
         : parallel ? following->up
                    : following->qkv);
-    if (keep_cache) cross.layer = ++self.layer;
   }
 }
 
@@ -173,6 +231,7 @@ void Transformer::store_cross_keys(const std::vector<Slot>& slots) {
 void Transformer::decode(Batch& batch) {
   run_layers(*model_.decoder, batch, true);
   answer(batch);
+  prefix_is_stored_ |= !batch.asked.empty();  // only an answer shows that the queue has run
 }
 
 void Transformer::answer(Batch& batch) {

@@ -1,11 +1,14 @@
 // The one transformer: every model's forward pass, as operations of a back end.
 #pragma once
 
+#include <array>
+#include <optional>
 #include <vector>
 
 #include "engine/batch.h"
 #include "engine/derived_weights.h"
 #include "engine/model.h"
+#include "engine/tuned_prefix.h"
 
 namespace fg {
 
@@ -34,23 +37,35 @@ class Transformer {
   void release_memory();
 
  private:
+  // The arguments of self-attention in a pass, for the windowed layers or for the others.
+  struct SelfAttention {
+    Attention attention;
+    Rows angles;
+    Device<Slot> slots;
+  };
+
   template <class T>
   Device<T> upload(const std::vector<T>& values);
   AttentionTables upload(const AttentionPlan& plan);
   Rows rows(Buffer& buffer, int count, int width);
   void multiply(Product product);
   void start_pass(int count);
+  // Completes `attention`, which has the queries, the output and the scale.
+  std::array<SelfAttention, 2> plan_attention(const Stack& stack, const Batch& batch,
+                                              Attention attention, bool keep_cache);
   void run_layers(const Stack& stack, const Batch& batch, bool keep_cache);
   void answer(Batch& batch);
 
   const Model& model_;
   Backend& backend_;
   DerivedWeights* derived_;
-  Buffer hidden_buffer_, projected_buffer_, attended_buffer_, inner_buffer_, angles_buffer_;
-  Buffer logits_buffer_;
+  Buffer hidden_buffer_, projected_buffer_, attended_buffer_, inner_buffer_, output_buffer_;
+  Buffer angles_buffer_, window_angles_buffer_, logits_buffer_;
   std::vector<Buffer> uploads_;  // reused in the same order by every pass
   size_t uploads_used_ = 0;
   Rows hidden_;  // the residual stream
+  std::optional<TunedPrefix> prefix_;
+  bool prefix_is_stored_ = false;
 };
 
 }  // namespace fg

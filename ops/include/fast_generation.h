@@ -97,6 +97,13 @@ fg_status fg_engine_open(const fg_placement* placement, const char* spec_json,
 fg_status fg_engine_open_recording(int32_t threads, const char* spec_json, const fg_weight* weights,
                                    float* const* moments, int64_t weight_count, fg_engine** engine);
 
+// Opens a CPU engine whose matrices are written only when they are needed, so that they may all lie
+// in the same memory, at different addresses. Before a matrix is read, `fetch` is called with its
+// address, on the thread that runs the step. A result other than 0 fails the step.
+fg_status fg_engine_open_fetching(int32_t threads, const char* spec_json, const fg_weight* weights,
+                                  int32_t (*fetch)(const void* matrix), int64_t weight_count,
+                                  fg_engine** engine);
+
 // Drops the shared engines that use these weights, and the copies that they derived from them.
 void fg_engine_forget(const void* first_weight);
 
@@ -138,8 +145,10 @@ typedef struct {
   int64_t encoder_length;
   uint64_t seed;
   int32_t max_new_tokens, min_new_tokens;  // -1: the job's option
-  int32_t bidirectional;  // prefix LM: leading tokens that see each other; -1: all but the last
-  fg_ids prediction;      // empty, or a guess at the output, which changes only the speed
+  int32_t bidirectional;    // prefix LM: leading tokens that see each other; -1: all but the last
+  fg_ids prediction;        // empty, or a guess at the output, which changes only the speed
+  const float* embeddings;  // [embedding_count, embedding size] in place of tokens, or null
+  int64_t embedding_count;
 } fg_input;
 
 // Checks and copies every input, then queues them. Nothing runs until somebody waits.

@@ -137,6 +137,7 @@ void read_beams(Fields& fields, Options& options) {
   options.patience = fields.number(option::patience, 1);
   options.diversity_rate = std::abs(float(fields.number(option::diversity_rate, 0)));
   options.early_stopping = read_early_stopping(fields);
+  options.renormalize_logits = fields.flag("renormalize_logits");
   options.consider_end = fields.flag("consider_end", !options.rule->draws);
   options.deterministic = fields.flag("deterministic", !options.rule->draws);
 }
@@ -161,6 +162,9 @@ void check_beams(const Options& options) {
     refuse(options.consider_end ? "deterministic"_option : "consider_end"_option,
            " is False, which ", named(rule.name), " cannot do; leave it out, or use ",
            named("glm"));
+  }
+  if (options.renormalize_logits && options.num_beam_groups > 1) {
+    refuse("renormalize_logits"_option, " cannot be combined with ", "num_beam_groups"_option);
   }
   if (options.patience != 1 && rule.stop != BeamRule::Stop::kEnoughFinished) {
     refuse("patience"_option, " is ", options.patience, ", but ", named(rule.name),

@@ -70,7 +70,7 @@ struct Options {
   double length_penalty, patience;
   float diversity_rate;  // never negative
   EarlyStopping early_stopping;
-  bool consider_end, deterministic;
+  bool consider_end, deterministic, renormalize_logits;
 };
 
 }  // namespace fg

@@ -83,7 +83,7 @@ class AttentionTest {
     Rows angles;
     if (const int turned = 2 * int(frequencies_.size())) {
       angles = bench_.put_rows(Floats(batch.size() * turned), turned);
-      bench_.backend.angles(bench_.put(frequencies_), bench_.put(positions), angles);
+      bench_.backend.angles({bench_.put(frequencies_)}, bench_.put(positions), {}, angles);
     }
     const Attention attention{given.columns(0, width),
                               bench_.put_rows(queries, width),

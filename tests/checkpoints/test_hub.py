@@ -3,27 +3,32 @@
 import hashlib
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import numpy as np
 import pytest
+from safetensors.numpy import save
 
 from tests.support import tiny_folder as tiny
 
-COMMIT = "a" * 40
+COMMIT, OTHER_COMMIT = "a" * 40, "b" * 40
 _CLIENT = """
 import json, sys
 from fast_generation.checkpoints import hub, open_checkpoint
 from fast_generation.models import pack
 for line in sys.stdin:
-    kind, name = line.split()
+    kind, name, *revision = line.split()
     try:
-        folder = hub.tokenizer_folder(name) if kind == "tokenizer" else hub.hub_folder(name)
+        folder = (hub.tokenizer_folder if kind == "tokenizer" else hub.hub_folder)(name, *revision)
         if kind == "model":
-            pack(open_checkpoint(name))
+            pack(open_checkpoint(name, None, *revision))
+        if kind == "adapter":
+            assert open_checkpoint(name).tuning.pairs
         print(json.dumps(sorted(path.name for path in folder.iterdir())), flush=True)
     except Exception as error:
         print(json.dumps(f"{type(error).__name__}: {error}"), flush=True)
@@ -36,12 +41,15 @@ class Hub(BaseHTTPRequestHandler):
     def do_GET(self):
         server, path = self.server, self.path.partition("?")[0]
         server.requests += 1
+        commit = OTHER_COMMIT if "/v2" in path or OTHER_COMMIT in path else COMMIT
         if server.failure == "silent":
             server.closing.wait()
         elif server.failure == "hang up":
             pass
         elif server.failure:
             self.answer(*server.failure)
+        elif "/v9" in path:
+            self.answer(404, b"", {"X-Error-Code": "RevisionNotFound"})
         elif "/tree/" in path:
             tree = [
                 {"type": "file", "path": n, "size": len(c), "oid": n}
@@ -51,13 +59,13 @@ class Hub(BaseHTTPRequestHandler):
         elif path.startswith("/api/"):
             siblings = [{"rfilename": name} for name in server.files]
             self.answer(
-                200, json.dumps({"id": "a/b", "sha": COMMIT, "siblings": siblings}).encode()
+                200, json.dumps({"id": "a/b", "sha": commit, "siblings": siblings}).encode()
             )
         elif (content := server.files.get(path.rpartition("/")[2])) is None:
             self.answer(404, b"", {"X-Error-Code": "EntryNotFound"})
         else:
             tag = hashlib.sha1(content).hexdigest()
-            self.answer(200, content, {"X-Repo-Commit": COMMIT, "ETag": f'"{tag}"'})
+            self.answer(200, content, {"X-Repo-Commit": commit, "ETag": f'"{tag}"'})
 
     do_HEAD = do_GET
 
@@ -120,6 +128,37 @@ def client(server, tmp_path_factory):
     client = Client(server.server_port, tmp_path_factory.mktemp("home"), 300)
     with client.process:
         yield client
+
+
+def test_a_cache_that_another_program_filled_is_completed(hub, client):
+    before = client.ask("owner/partial")
+    shutil.rmtree(client.home / "hub/models--owner--partial/.no_exist")
+    hub.failure = (503, b"")
+    assert client.ask("owner/partial") == before
+    hub.failure, hub.files["generation_config.json"] = None, b"{}"
+    for listing in client.home.glob("hub/models--owner--partial/trees/*"):
+        listing.unlink()
+    assert client.ask("owner/partial") == sorted(hub.files)
+
+
+def test_revisions(hub, client):
+    main = client.ask("owner/revised")
+    hub.files["generation_config.json"] = b"{}"
+    assert client.ask("owner/revised v2") == sorted(hub.files)
+    hub.failure = (503, b"")
+    assert client.ask(f"owner/revised {OTHER_COMMIT}") == client.ask("owner/revised v2") != main
+    assert client.ask("owner/revised") == main
+    hub.failure = None
+    assert "revision is no branch, tag or commit" in client.ask("owner/revised v9")
+
+
+def test_an_adapter(hub, client, folder):
+    factors = {"A": np.ones((2, tiny.HIDDEN), "f"), "B": np.ones((24, 2), "f")}
+    weights = {f"base_model.model.h.0.mlp.c_fc.lora_{n}.weight": v for n, v in factors.items()}
+    config = {"peft_type": "LORA", "base_model_name_or_path": str(folder)}
+    hub.files = {"adapter_config.json": json.dumps(config).encode()}
+    hub.files["adapter_model.safetensors"] = save(weights)
+    assert client.ask("owner/adapter", "adapter") == sorted(hub.files)
 
 
 def test_only_the_needed_files_are_fetched_and_only_once(hub, client):

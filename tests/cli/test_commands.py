@@ -42,7 +42,12 @@ def test_texts_may_stand_between_flags(run):
 def test_every_option_and_load_argument_has_a_flag(capsys):
     with pytest.raises(SystemExit):
         main(["generate", "--help"])
-    names = {*NAMES, *inspect.signature(fg.load).parameters} - {"callback", "source"}
+    names = {*NAMES, *inspect.signature(fg.load).parameters} - {
+        "callback",
+        "source",
+        "inputs_embeds",
+        "encoder_output",
+    }
     assert {f"--{name.replace('_', '-')}" for name in names} <= set(capsys.readouterr().out.split())
 
 

@@ -45,7 +45,15 @@ _FAMILIES = {
     "codegen": _GPT | {"rotary_dim": 4},
     "llama": _LLAMA,
     "qwen2": _LLAMA,
+    "qwen3": _LLAMA | {"head_dim": 12},
+    "ernie4_5": _LLAMA | {"head_dim": 12},
+    "gemma3_text": _LLAMA | {"head_dim": 12, "sliding_window": 5, "sliding_window_pattern": 2},
+    "mistral": _LLAMA | {"sliding_window": 7},
+    "phi3": _LLAMA,
+    "glm4": _LLAMA | {"head_dim": 12},
     **dict.fromkeys(("bart", "mbart", "pegasus", "marian"), _BART),
+    "m2m_100": _BART,
+    "mt5": _T5,
     "t5": _T5 | {"decoder_start_token_id": 0},
 }
 _UNTIED, _TIED = {"tie_word_embeddings": False}, {"tie_word_embeddings": True}
@@ -57,6 +65,11 @@ _LLAMA3 = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 48,
 }
+_YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 16}
+_YARN_TUNED = _YARN | {"beta_fast": 2, "beta_slow": 0.1, "mscale": 2.0, "mscale_all_dim": 0.5}
+_LONGROPE = {"rope_type": "longrope", "short_factor": [1.0, 1.5], "long_factor": [3.0, 7.0]}
+_PHI4 = {"original_max_position_embeddings": 8, "partial_rotary_factor": 0.5, "sliding_window": 6}
+_SECOND_SLIDES = {"use_sliding_window": True, "sliding_window": 6, "max_window_layers": 1}
 _OLD_ROPE = {"rope_parameters": None, "rope_theta": 500.0}
 # name: (config switches, how it is saved)
 _VARIANTS = {
@@ -80,6 +93,32 @@ _VARIANTS = {
     ),
     "llama-dynamic": ({"rope_parameters": {"rope_type": "dynamic", "factor": 2.0}}, {}),
     "qwen2-tied": (_TIED, {"rewrite": _OLD_ROPE}),
+    "llama-mlp": ({"mlp_bias": True}, {}),
+    "llama-yarn": ({"rope_parameters": _YARN_TUNED | {"truncate": False}}, {}),
+    "qwen2-window": (_SECOND_SLIDES, {"rewrite": {"layer_types": None}}),
+    "qwen2-unused": (_SECOND_SLIDES | {"max_window_layers": 2}, {"rewrite": {"layer_types": None}}),
+    "qwen3-all": (
+        {"attention_bias": True, "rope_parameters": _YARN, **_SECOND_SLIDES, **_TIED},
+        {},
+    ),
+    "ernie4_5-biased": ({"use_bias": True, **_UNTIED}, {"dtype": "bfloat16"}),
+    "gemma3_text-all": (
+        {"attention_bias": True, "query_pre_attn_scalar": 7, "num_hidden_layers": 3, **_UNTIED},
+        {
+            "rewrite": _OLD_ROPE
+            | {"rope_scaling": _YARN, "rope_local_base_freq": 30.0, "layer_types": None}
+            | {"sliding_window_pattern": 3}
+        },
+    ),
+    "mistral-full": ({"sliding_window": None, "head_dim": 12}, {}),
+    "mistral-mixed": (
+        {},
+        {"rewrite": {"layer_types": ["sliding_attention", "full_attention"], "head_dim": 8}},
+    ),
+    "phi3-long": ({"rope_parameters": _LONGROPE, **_PHI4, **_TIED}, {}),
+    "glm4-whole": ({"attention_bias": False, "partial_rotary_factor": 1.0}, {}),
+    "m2m_100-unscaled": ({"scale_embedding": False, "activation_function": "gelu"}, {}),
+    "mt5-untied": ({"feed_forward_proj": "relu"}, {"own_head": True}),
     "bart-scaled": ({"scale_embedding": True, "activation_function": "relu"}, {"zip": False}),
     "bart-untied": (_UNTIED, {}),
     "mbart-scaled": ({"scale_embedding": True}, {"shard": "10KB"}),
@@ -105,10 +144,29 @@ NOT_IN_PADDLENLP = {
     "llama-wide": "head_size is 12",
     "bart-untied": "decoder.embedding is not tied",
     "t5-near": "relative_distance is 20",
-    **{name: "model_type is 'marian'" for name in CASES if name.startswith("marian")},
+    "llama-mlp": "has model.layers.0.mlp.gate_proj.bias",
+    "llama-yarn": "rotary_scale",
+    "qwen2-window": "window is 6",
+}
+_ONLY_HERE = (
+    "marian",
+    "qwen3",
+    "ernie4_5",
+    "gemma3_text",
+    "mistral",
+    "phi3",
+    "glm4",
+    "m2m_100",
+    "mt5",
+)
+NOT_IN_PADDLENLP |= {
+    name: f"model_type is '{family}'"
+    for name in CASES
+    if (family := tiny_paddle.family(name)) in _ONLY_HERE
 }
 if paddlenlp_version.startswith("2."):
-    NOT_IN_PADDLENLP |= {"llama-3": "rotary frequencies", "qwen2": "qwen2", "qwen2-tied": "qwen2"}
+    NOT_IN_PADDLENLP |= {"llama-3": "rotary frequencies"}
+    NOT_IN_PADDLENLP |= {name: "qwen2" for name in CASES if name.startswith("qwen2")}
 
 ROW, TARGET, *PROMPTS = tiny_paddle.prompts((64, 30, 5, 9, 2))
 BUCKETS = [
@@ -147,6 +205,15 @@ def test_tokens(name, beams, folder, reference):
     assert [result.ids for result in results] == reference[name][str(beams)]
 
 
+@pytest.mark.parametrize("name", [n for n in CASES if tiny_paddle.family(n) in _ONLY_HERE])
+def test_tokens_of_an_export(name, folder, reference, tmp_path):
+    export = fg.export_model(folder / name, tmp_path / "export", num_beams=3, max_new_tokens=12)
+    assert [result.ids for result in fg.load(export).generate(PROMPTS)] == reference[name]["3"]
+    graph = paddle.jit.load(str(export / "model"))
+    ids = graph(paddle.to_tensor(PROMPTS[:1]))[0].numpy()[:, 0, 0].tolist()
+    assert ids[: len(reference[name]["3"][0])] == reference[name]["3"][0]
+
+
 @pytest.mark.parametrize("name", [name for name in CASES if name not in NOT_IN_PADDLENLP])
 def test_load_paddle(name, folder, reference):
     model = fg.load_paddle(folder / name)
@@ -168,10 +235,13 @@ def test_load_paddle_refuses_what_it_would_get_wrong(name, reason, folder):
         ("gpt2", {"scale_attn_by_inverse_layer_idx": True}, "scale_attn_by_inverse_layer_idx"),
         ("gpt2", {"add_cross_attention": True}, "add_cross_attention"),
         ("opt", {"layer_norm_elementwise_affine": False}, "layer_norm_elementwise_affine"),
-        ("llama", {"mlp_bias": True}, "mlp_bias"),
-        ("llama", {"rope_parameters": {"rope_type": "yarn"}}, "rope_type"),
+        ("llama", {"rope_parameters": {"rope_type": "proportional"}}, "rope_type"),
+        ("gemma3_text", {"final_logit_softcapping": 30.0}, "final_logit_softcapping"),
+        ("gemma3_text", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
+        ("phi3", {"rope_parameters": _LONGROPE}, "short_factor"),
+        ("glm4", {"rope_parameters": {"partial_rotary_factor": 0.25}}, "partial_rotary_factor"),
+        ("codegen", {"head_dim": 128}, "head_dim"),
         ("llama", {"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
-        ("qwen2", {"use_sliding_window": True}, "use_sliding_window"),
         ("qwen2", {"layer_types": ["full_attention", "sliding_attention"]}, "layer_types"),
         ("llama", {"rope_parameters": {"full_attention": {"rope_theta": 5}}}, "rope_parameters"),
         ("pegasus", {"max_position_embeddings": 10**9}, "max_position_embeddings"),

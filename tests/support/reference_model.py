@@ -30,6 +30,9 @@ _STACK = Stack(
 _ROTARY = replace(
     _STACK, heads=4, kv_heads=2, head_size=10, rotary_size=6, norm="rms", activation="silu"
 )
+_WINDOWED = replace(
+    _ROTARY, window=5, windowed_layers=(0,), qk_norms=True, output_norms=True, rotary_scale=1.2
+)
 _RELATIVE = replace(_STACK, relative_distance=5, norm="rms", activation="relu", gated=True)
 _POST_NORM = replace(_STACK, norm_placement="post", activation="gelu", embedding_scale=1.5)
 
@@ -41,9 +44,16 @@ def _spec(kind, decoder, **switches):
 SPECS = {
     "decoder": _spec("decoder", _STACK),
     "rotary": _spec("decoder", replace(_ROTARY, gated=True)),
+    "windowed": _spec("decoder", replace(_WINDOWED, window_rotary_scale=0.8)),
     "post_norm": _spec("encoder_decoder", _POST_NORM, encoder=_POST_NORM),
     "relative": _spec("encoder_decoder", _RELATIVE, encoder=_RELATIVE, head_scale=0.9),
     "prefix_lm": _spec("prefix_lm", _POST_NORM, masked_tokens=(0, 7)),
+}
+# These have tests of their own, and stay out of those that take every spec.
+SPECIAL_SPECS = {
+    "sliding": _spec("decoder", replace(_WINDOWED, window=600, windowed_layers=(0, 1))),
+    "long_rope": _spec("decoder", replace(_WINDOWED, short_positions=12)),
+    "prefixed": _spec("decoder", replace(_ROTARY, tuned_prefix=19)),
 }
 
 _ACTIVATIONS = {
@@ -109,8 +119,8 @@ class TinyModel:
         self._add("matrix", f"{name}.weight", (inputs, outputs), gain / inputs**0.5)
         self._add("table", f"{name}.bias", outputs, 0.1)
 
-    def _add_norm(self, name, stack):
-        self._add("table", f"{name}.weight", self.spec.hidden_size, 0.1, mean=1.0)
+    def _add_norm(self, name, stack, size=None):
+        self._add("table", f"{name}.weight", size or self.spec.hidden_size, 0.1, mean=1.0)
         if stack.norm == "layer":
             self._add("table", f"{name}.bias", self.spec.hidden_size, 0.1)
 
@@ -119,17 +129,27 @@ class TinyModel:
         q_size, kv_size = stack.heads * stack.head_size, 2 * stack.kv_heads * stack.head_size
         self._add("matrix", f"{name}.embedding", (size, stack.vocab_size), 1.5)
         if stack.rotary_size:
-            self._add("table", f"{name}.rotary_frequencies", stack.rotary_size // 2, 0.1, 0.3)
+            count = stack.rotary_size // 2 * (2 if stack.short_positions else 1)
+            self._add("table", f"{name}.rotary_frequencies", count, 0.1, 0.3)
+            if stack.window_rotary_scale != 1:
+                self._add("table", f"{name}.window_rotary_frequencies", count, 0.1, 0.3)
         elif distance := stack.relative_distance:
             self._add("table", f"{name}.relative_bias", (stack.heads, 2 * distance + 1), 1.5)
         else:
             self._add("table", f"{name}.positions", (stack.max_positions, size), 1.5)
+        if stack.tuned_prefix:
+            count = stack.layers * stack.tuned_prefix * kv_size
+            self._add("table", f"{name}.tuned_prefix", count, 1.5)
         outer_norm = "final_norm" if stack.norm_placement == "pre" else "embedding_norm"
         self._add_norm(f"{name}.{outer_norm}", stack)
         for layer in (f"{name}.layers.{index}" for index in range(stack.layers)):
             self._add_norm(f"{layer}.attention.norm", stack)
             self._add_linear(f"{layer}.attention.qkv", size, q_size + kv_size)
             self._add_linear(f"{layer}.attention.out", q_size, size)
+            for part in ("q", "k") * stack.qk_norms:
+                self._add_norm(f"{layer}.attention.{part}_norm", stack, stack.head_size)
+            for part in ("attention", "ffn") * stack.output_norms:
+                self._add_norm(f"{layer}.{part}.out_norm", stack)
             if cross:
                 self._add_norm(f"{layer}.cross.norm", stack)
                 self._add_linear(f"{layer}.cross.q", size, q_size)
@@ -171,15 +191,31 @@ class TinyModel:
         if distance := stack.relative_distance:
             columns = distance + offsets.clip(-distance, distance)
             bias = bias + self._weights[f"{name}.relative_bias"][:, columns]
-        angles = positions[:, None] * self._weights.get(f"{name}.rotary_frequencies", np.empty(0))
+
+        def rotate(x, windowed):
+            own = "window_" * (windowed and f"{name}.window_rotary_frequencies" in self._weights)
+            frequencies = self._weights.get(f"{name}.{own}rotary_frequencies", np.empty(0))
+            if stack.short_positions:
+                frequencies = np.split(frequencies, 2)[len(tokens) > stack.short_positions]
+            scale = getattr(stack, f"{own}rotary_scale")
+            return _rotate(x, positions[:, None] * frequencies, scale)
 
         def attention(block, x):
             q, k, v = np.split(
                 _heads(stack, self._linear(f"{block}.qkv", x)),
                 [stack.heads, stack.heads + stack.kv_heads],
             )
-            mixed = _attend(stack, _rotate(q, angles), _rotate(k, angles), v, bias)
-            return self._linear(f"{block}.out", mixed)
+            layer = int(block.split(".")[2])
+            windowed = layer in stack.windowed_layers
+            q = rotate(self._norm(f"{block}.q_norm", stack, q), windowed)
+            k = rotate(self._norm(f"{block}.k_norm", stack, k), windowed)
+            seen = np.where(offsets > -stack.window, bias, -np.inf) if windowed else bias
+            if count := stack.tuned_prefix:
+                prefix = self._weights[f"{name}.tuned_prefix"].reshape(stack.layers, count, -1)
+                keys, values = np.split(_heads(stack, prefix[layer]), 2)
+                k, v = np.hstack([keys, k]), np.hstack([values, v])
+                seen = np.pad(seen, ((0, 0), (count, 0)))
+            return self._linear(f"{block}.out", _attend(stack, q, k, v, seen))
 
         def cross(block, x):
             k, v = np.split(_heads(stack, self._linear(f"{block}.kv", memory)), 2)
@@ -197,7 +233,8 @@ class TinyModel:
             for part in (attention, ffn) if memory is None else (attention, cross, ffn):
                 block = f"{name}.layers.{index}.{part.__name__}"
                 if stack.norm_placement == "pre":
-                    x = x + part(block, self._norm(f"{block}.norm", stack, x))
+                    output = part(block, self._norm(f"{block}.norm", stack, x))
+                    x = x + self._norm(f"{block}.out_norm", stack, output)
                 else:
                     x = self._norm(f"{block}.norm", stack, x + part(block, x))
         return self._norm(f"{name}.final_norm", stack, x)
@@ -208,10 +245,10 @@ def _heads(stack, x):
     return x.reshape(len(x), -1, stack.head_size).swapaxes(0, 1)
 
 
-def _rotate(x, angles):
+def _rotate(x, angles, scale):
     half = angles.shape[1]
     first, second, rest = np.split(x, [half, 2 * half], axis=-1)
-    cos, sin = np.cos(angles), np.sin(angles)
+    cos, sin = np.cos(angles) * scale, np.sin(angles) * scale
     return np.concatenate([first * cos - second * sin, second * cos + first * sin, rest], axis=-1)
 
 
@@ -225,5 +262,5 @@ def _attend(stack, q, k, v, bias):
 
 @cache
 def tiny_model(name, vocabulary=VOCABULARY):
-    spec = SPECS[name]
+    spec = (SPECS | SPECIAL_SPECS)[name]
     return TinyModel(replace(spec, decoder=replace(spec.decoder, vocab_size=vocabulary)))

@@ -91,7 +91,7 @@ def test_a_bad_row_has_its_index():
 @pytest.mark.parametrize(
     ("keywords", "kind", "code"),
     [
-        ({"streamer": object()}, InvalidValueError, "not_applicable"),
+        ({"stopping_criteria": object()}, InvalidValueError, "not_applicable"),
         ({"do_sample": True}, InvalidValueError, "conflicting_options"),
         ({"use_faster": False}, InvalidValueError, "conflicting_options"),
         ({"generation_config": {"top_k": 1}}, InvalidTypeError, "invalid_type"),

@@ -40,8 +40,8 @@ class Replica:
                 "or 'cuda' for the GPU that Ray assigns",
                 option="device",
             )
-        if "tokenizer" in arguments:
-            arguments["tokenizer"] = _absolute(arguments["tokenizer"])
+        for name in arguments.keys() & {"tokenizer", "adapter"}:
+            arguments[name] = _absolute(arguments[name])
         self._source, self._arguments = _absolute(source), arguments
         self.resources = {
             "num_cpus": int(arguments["threads"]),

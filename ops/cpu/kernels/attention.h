@@ -48,11 +48,12 @@ template <class Cache, int Height>
 void attend_tile(const Attention& attention, const Tile<Height>& tile, SoftmaxSum* sums) {
   alignas(kLine) Scores scores[Height];
   // Scores past a query's end are ignored, so the whole tile scores as far as its longest.
-  const Keys shared = tile.keys(tile.longest, tile.begin, tile.shared);
+  const Keys shared = tile.keys(tile.longest, tile.from, tile.shared);
   if (!shared.empty()) Cache::template score<Height>(tile.queries, shared, scores);
   for (int q = 0; q < Height; ++q) {
     const Keys own = tile.keys(q, tile.shared, tile.ends[q]);
     if (!own.empty()) Cache::template score<1>(tile.queries + q, own, scores + q);
+    for (int i = 0, hidden = tile.hidden(q); i < hidden; ++i) scores[q][i] = -kInfinity;
     start_sum(attention, tile.queries[q], tile.begin, tile.ends[q], scores[q], sums[q]);
   }
   Cache::mix(tile, scores, sums);
@@ -93,19 +94,26 @@ void attend(const Attention& attention, const AttentionTask& task, float* scratc
   auto* const rounded = reinterpret_cast<std::byte*>(spare_sums + Cache::kTile * stride);
 
   AttentionQuery queries[kMaxTaskQueries];
-  int most_keys = 0;
+  int first_key = INT32_MAX, most_keys = 0;
   for (int q = 0; q < task.queries; ++q) {
     const QueryPlace place(attention, task, q);
     const PageSpan* spans = attention.tables.spans.address + place.row->first_span;
-    queries[q] = {place.row, spans, place.head, place.in(attention.queries), attention.scale, 0};
+    queries[q] = {place.row,
+                  spans,
+                  place.head,
+                  attention.first_key(*place.row),
+                  place.in(attention.queries),
+                  attention.scale,
+                  0};
     Cache::prepare(queries[q], head, rounded + q * head.padded);
+    first_key = smaller(first_key, queries[q].first_key);
     most_keys = larger(most_keys, place.row->keys);
   }
 
   const int shared_keys = attention.tables.groups.address[task.group].shared_keys;
+  const int begin = larger(task.first_segment, first_key / kSegmentKeys);
   const int end = smaller(task.end_segment, int(divide_up(most_keys, kSegmentKeys)));
-  for (int segment = task.first_segment; segment < end; ++segment) {
-    const bool merges = segment > 0 && !task.segment_sums;
+  for (int segment = begin; segment < end; ++segment) {
     float* const kept =
         task.segment_sums ? task.segment_sums + segment * task.queries * stride : scratch;
     for (int first = 0; first < task.queries; first += Cache::kTile) {
@@ -114,12 +122,15 @@ void attend(const Attention& attention, const AttentionTask& task, float* scratc
         const Tile<kHeight> tile(queries + first, head, segment * kSegmentKeys, shared_keys);
         if (tile.ends[tile.longest] == tile.begin) return;
         SoftmaxSum sums[kHeight];
+        bool merges[kHeight];
         for (int q = 0; q < kHeight; ++q) {
-          sums[q] = {(merges ? spare_sums : kept + first * stride) + q * stride};
+          merges[q] = !task.segment_sums && segment != tile.queries[q].first_key / kSegmentKeys;
+          sums[q] = {(merges[q] ? spare_sums : kept + first * stride) + q * stride};
         }
         attend_tile<Cache>(attention, tile, sums);
-        for (int q = 0; merges && q < kHeight; ++q) {
-          if (tile.ends[q] > tile.begin) merge({kept + (first + q) * stride}, sums[q], head.padded);
+        for (int q = 0; q < kHeight; ++q) {
+          if (!merges[q] || tile.ends[q] == tile.begin) continue;
+          merge({kept + (first + q) * stride}, sums[q], head.padded);
         }
       });
     }
@@ -136,10 +147,12 @@ void merge_segments(const Attention& attention, const AttentionTask& task) {
   const int64_t stride = sum_floats(attention.cache);
   for (int q = 0; q < task.queries; ++q) {
     const QueryPlace place(attention, task, q);
-    const SoftmaxSum sum{task.segment_sums + q * stride};
-    for (int segment = 1; segment * kSegmentKeys < place.row->keys; ++segment) {
-      merge(sum, {sum.floats + segment * task.queries * stride}, head.padded);
-    }
+    const auto sum_of = [&](int segment) {
+      return SoftmaxSum{task.segment_sums + (segment * task.queries + q) * stride};
+    };
+    int segment = attention.first_key(*place.row) / kSegmentKeys;
+    const SoftmaxSum sum = sum_of(segment);
+    while (++segment * kSegmentKeys < place.row->keys) merge(sum, sum_of(segment), head.padded);
     write_output<Cache>(sum, head, place.in(attention.out));
   }
 }

@@ -32,6 +32,7 @@ struct AttentionQuery {
   const AttentionRow* row;
   const PageSpan* spans;  // from position 0
   int head;
+  int first_key;
   const void* channels;  // floats, or for an int8 cache bytes
   float scale;           // of its scores
   int32_t start;         // for an int8 cache, the initial sum that cancels the keys' offset
@@ -74,33 +75,42 @@ using Scores = float[kSegmentKeys + kPanel];
 template <int Height>
 struct Tile {
   FG_INLINE Tile(const AttentionQuery* queries, const HeadLayout& head, int begin, int shared_keys)
-      : queries(queries), head(head), begin(begin) {
+      : queries(queries), head(head), begin(begin), from(begin + kSegmentKeys) {
     for (int q = 0; q < Height; ++q) {
       ends[q] = larger(begin, smaller(queries[q].row->keys, begin + kSegmentKeys));
+      if (queries[q].first_key >= ends[q]) ends[q] = begin;
+      from = smaller(from, larger(begin, queries[q].first_key / kKeyBlock * kKeyBlock));
       if (ends[q] < ends[shortest]) shortest = q;
       if (ends[q] > ends[longest]) longest = q;
     }
     same_pages = queries[0].spans == queries[Height - 1].spans;
-    shared = same_pages ? ends[longest] : larger(begin, smaller(shared_keys, ends[longest]));
+    shared = same_pages ? ends[longest] : larger(from, smaller(shared_keys, ends[longest]));
   }
 
-  FG_INLINE Keys keys(int q, int from, int to) const { return {queries[q], head, from, to}; }
+  FG_INLINE Keys keys(int q, int first, int end) const { return {queries[q], head, first, end}; }
 
-  // Copies the scales of a query's values to an array over the segment.
+  // How many of the segment's first keys are hidden from a query.
+  FG_INLINE int hidden(int q) const { return smaller(queries[q].first_key, ends[q]) - begin; }
+
+  // Copies the scales of a query's values to an array over the segment. Those of hidden keys are
+  // zero. Call it for the queries in order: if they have the same pages, they use the first one's
+  // copy, and each hides at least as many keys as the one before.
   FG_INLINE void read_value_scales(int q, float* scales) const {
-    if (same_pages && q > 0) return;  // they are there already
     const int reader = same_pages ? longest : q;
-    const Keys all = keys(reader, begin, ends[reader]);
-    if (all.empty()) return;
-    for (const PageSpan* span = all.span_of(begin);; ++span) {
-      all.store_lanes(*span, load(floats_of(span->page, head.scales) + kPageTokens), scales);
-      if (span->end >= all.end) break;
+    const Keys all = keys(reader, from, ends[reader]);
+    if (!(same_pages && q > 0) && !all.empty()) {
+      for (const PageSpan* span = all.span_of(from);; ++span) {
+        all.store_lanes(*span, load(floats_of(span->page, head.scales) + kPageTokens), scales);
+        if (span->end >= all.end) break;
+      }
     }
+    for (int i = 0, count = hidden(q); i < count; ++i) scales[i] = 0;
   }
 
   const AttentionQuery* queries;
   const HeadLayout& head;
   int begin, ends[Height];
+  int from;  // the first key that is read; the pages of earlier ones may be gone
   int shortest = 0, longest = 0;
   bool same_pages;
   int shared;  // the keys before this position lie in the same pages for all queries

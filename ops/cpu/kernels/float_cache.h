@@ -123,8 +123,8 @@ struct FloatCache {
         store(scores[q] + i, load(scores[q] + i) * load(value_scales + i));
       }
     }
-    const int together = smaller(tile.shared, tile.ends[tile.shortest]);
-    mix_values<Height>(scores, tile.keys(tile.shortest, tile.begin, together), sums);
+    const int together = larger(tile.from, smaller(tile.shared, tile.ends[tile.shortest]));
+    mix_values<Height>(scores, tile.keys(tile.shortest, tile.from, together), sums);
     for (int q = 0; q < Height; ++q) {
       mix_values<1>(scores + q, tile.keys(q, together, tile.ends[q]), sums + q);
     }

@@ -105,14 +105,14 @@ struct Int8Cache {
     }
     // A query's weights past its last key are zero, so the tile can go as far as its longest.
     const int together = tile.shared == longest ? longest : tile.shared / kBlockKeys * kBlockKeys;
-    mix_values<Height>(weights, tile.keys(tile.longest, tile.begin, together), sums);
+    mix_values<Height>(weights, tile.keys(tile.longest, tile.from, together), sums);
     for (int q = 0; q < Height; ++q) {
       mix_values<1>(weights + q, tile.keys(q, together, tile.ends[q]), sums + q);
     }
   }
 
  private:
-  static constexpr int kBlockKeys = 64, kPagesAhead = 4;
+  static constexpr int kBlockKeys = kKeyBlock, kPagesAhead = 4;
 
   // One query's weights over a segment, times the scales of the values.
   struct Weights {

@@ -70,6 +70,11 @@ FG_DEVICE bool fills_tile(const Attending& attending, int row) {
          attending.rows[top].first_span == attending.rows[last].first_span;
 }
 
+// As Attention::first_key.
+FG_DEVICE int first_key(const Attending& attending, const AttentionRow& row) {
+  return attending.window > 0 ? max(row.keys - attending.window, 0) : attending.hidden_keys;
+}
+
 FG_DEVICE float dot(const float4& a, const float4& b, float sum) {
   return fmaf(a.x, b.x, fmaf(a.y, b.y, fmaf(a.z, b.z, fmaf(a.w, b.w, sum))));
 }
@@ -109,7 +114,8 @@ __global__ void __launch_bounds__(kThreads, 1) attend_kernel(const Attending att
     keys = max(keys, round.rows[r].keys);
     peaks[r] = -INFINITY;
   }
-  for (int first = 0; first < keys; first += kThreads) {
+  // A tile's rows follow each other, so each of them sees a key in the first round.
+  for (int first = first_key(attending, round.rows[0]); first < keys; first += kThreads) {
     const int position = first + thread, lane = position % kPageTokens;
     float scores[Height] = {}, raised[Height];
     if (position < keys) {
@@ -132,7 +138,9 @@ __global__ void __launch_bounds__(kThreads, 1) attend_kernel(const Attending att
         const int distance = max(-reach, min(position - round.rows[r].position, reach));
         scores[r] += attending.relative_bias[int64_t(head) * (2 * reach + 1) + reach + distance];
       }
-      if (position >= round.rows[r].keys) scores[r] = -INFINITY;
+      if (position >= round.rows[r].keys || position < first_key(attending, round.rows[r])) {
+        scores[r] = -INFINITY;
+      }
       raised[r] = fmaxf(peaks[r], scores[r]);
     }
     reduce_each<kWarps>(raised, Largest(), round.scratch);

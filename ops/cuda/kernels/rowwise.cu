@@ -65,8 +65,8 @@ __global__ void gather_kernel(const Gathering gathering) {
 }
 
 __global__ void normalise_kernel(const Normalising normalising) {
-  float* values = row_of(normalising.rows, blockIdx.x);
-  const int width = normalising.rows.width;
+  const int width = normalising.rows.width / int(normalising.heads);
+  float* values = row_of(normalising.rows, blockIdx.x) + blockIdx.y * width;
   const NormedRow<kWarps> row(normalising.norm, values, width, shared<float[kWarps]>());
   for (int i = thread_index(); i < width; i += kThreads) values[i] = row[i];
 }
@@ -74,10 +74,12 @@ __global__ void normalise_kernel(const Normalising normalising) {
 __global__ void angles_kernel(const Angles angles) {
   const int half = angles.out.width / 2;
   float* row = row_of(angles.out, blockIdx.x);
+  const float* frequencies =
+      angles.frequencies + (angles.sets ? angles.sets[blockIdx.x] * half : 0);
   for (int j = thread_index(); j < half; j += kThreads) {
-    const float angle = float(angles.positions[blockIdx.x]) * angles.frequencies[j];
-    row[j] = cosf(angle);
-    row[half + j] = sinf(angle);
+    const float angle = float(angles.positions[blockIdx.x]) * frequencies[j];
+    row[j] = cosf(angle) * float(angles.scale);
+    row[half + j] = sinf(angle) * float(angles.scale);
   }
 }
 
@@ -110,7 +112,9 @@ void gather(Queue& queue, const Gathering& gathering) {
 }
 
 void normalise(Queue& queue, const Normalising& normalising) {
-  queue.launch(normalise_kernel, grid_for(normalising.rows, sizeof(float[kWarps])), normalising);
+  Grid grid = grid_for(normalising.rows, sizeof(float[kWarps]));
+  grid.y = uint32_t(normalising.heads);
+  queue.launch(normalise_kernel, grid, normalising);
 }
 
 void angles(Queue& queue, const Angles& angles) {

@@ -105,7 +105,7 @@ FG_DEVICE int answer(const Selecting& selecting, const Ask& ask) {
 
   Entry best = ranking.best(logits);
   if (best == kNotFiniteEntry) return Selecting::kNotFinite;
-  const Softmax edited = ask.want_log_probs && !in_place
+  const Softmax edited = ask.want_log_probs && (!in_place || ask.renormalises)
                              ? softmax(ranking, logits, best, ask.log_prob_temperature)
                              : Softmax{0, 1, 0};
   const auto offer = [&](int place, int token, float noise) {

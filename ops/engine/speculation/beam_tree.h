@@ -36,7 +36,7 @@ class BeamTree {
  private:
   struct Node {
     Tokens tokens;
-    Slot slot;  // of its last token
+    TokenSlot slot;  // of its last token
     Query query;
   };
   struct Level {

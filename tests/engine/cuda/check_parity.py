@@ -13,7 +13,7 @@ from fast_generation.engine.devices import choose_device
 from tests.engine.search import test_combinations as drawn
 from tests.support import reference_checks
 from tests.support.reference_checks import random_inputs, run, tiny_engine
-from tests.support.reference_model import SPECS, VOCABULARY, tiny_model
+from tests.support.reference_model import SPECIAL_SPECS, SPECS, VOCABULARY, tiny_model
 
 
 @cache
@@ -40,7 +40,7 @@ def test_the_quick_comparison_passes_and_auto_takes_the_gpu():
 
 @settings(max_examples=30, derandomize=True, deadline=None, database=None)
 @given(
-    model=st.sampled_from(list(SPECS)),
+    model=st.sampled_from([*SPECS, *SPECIAL_SPECS]),
     batch=st.lists(drawn.inputs, min_size=1, max_size=2),
     search=st.one_of(drawn.beams(), drawn.greedy, drawn.sampling, drawn.alternatives()),
     constraints=drawn.constraints,
@@ -51,7 +51,7 @@ def test_random_options_models_and_batches(model, batch, search, constraints):
         reference_checks.assert_matches_reference(model, batch, **search, **constraints)
 
 
-@pytest.mark.parametrize("name", ["decoder", "rotary"])
+@pytest.mark.parametrize("name", ["decoder", "rotary", "windowed", *SPECIAL_SPECS])
 def test_logits_of_a_prompt_that_takes_two_passes(name):
     tokens = np.random.default_rng(0).integers(VOCABULARY, size=530).tolist()
     (found,) = values(on_gpu(name), [Input(tokens)], task="forward")
@@ -107,3 +107,13 @@ def test_refusals():
         choose_device("gpu:0", draft="int8")
     with pytest.raises(ValueError, match="only the CPU has drafts"):
         run(on_gpu("decoder"), random_inputs(1), task="greedy", max_new_tokens=2, draft="int8")
+
+
+def test_embeddings_and_renormalised_beams_agree_with_the_cpu():
+    inputs = [Input([5, 6]), Input(embeddings=np.random.default_rng(0).normal(size=(7, 27)))]
+    options = reference_checks.beam_options("transformers", num_beams=3, max_new_tokens=6)
+    options |= {"renormalize_logits": True, "suppress_tokens": list(range(10, 30))}
+    found, expected = (run(e, inputs, **options) for e in (on_gpu("rotary"), tiny_engine("rotary")))
+    assert ids(found) == ids(expected)
+    for ours, cpus in zip(found, expected):
+        assert ours.hypotheses[0].score == pytest.approx(cpus.hypotheses[0].score, abs=1e-4)

@@ -8,7 +8,7 @@ import numpy as np
 from fast_generation.engine import Engine
 from fast_generation.engine.packing import Packer
 from tests.support.reference_checks import engine_options
-from tests.support.reference_model import SPECS, VOCABULARY, TinyModel
+from tests.support.reference_model import SPECIAL_SPECS, SPECS, VOCABULARY, TinyModel
 
 PRECISIONS = ("float32", "bfloat16", "float16", "int8", "int4")
 FLOATS = PRECISIONS[:3]
@@ -20,7 +20,7 @@ class Model(TinyModel):
     """`tied` shares the embedding; `projected` narrows it as OPT does; `transformed` is UNIMO's."""
 
     def __init__(self, name, vocabulary=VOCABULARY, hidden=27, ffn=45):
-        spec = SPECS.get(name, SPECS["decoder"])
+        spec = (SPECS | SPECIAL_SPECS).get(name, SPECS["decoder"])
         super().__init__(
             replace(
                 spec,

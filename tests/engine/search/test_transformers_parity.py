@@ -47,6 +47,7 @@ CASES = {
         *_GPT,
         (OPENINGS[:2], _BANS),
         (OPENINGS[:2], beams(3, 1.0, False) | _BANS),
+        (OPENINGS, beams(3, 1.0, False, renormalize_logits=True, repetition_penalty=1.3) | _BANS),
     ],
     "google-t5/t5-small": _T5,
     "google/flan-t5-small": _T5,

@@ -24,6 +24,8 @@ def test_usage_and_metrics_count_cached_tokens(folder):
 @pytest.mark.parametrize("search", [{"temperature": 0}, {"num_beams": 2}], ids=str)
 def test_openais_prediction_changes_only_the_passes(folder, search):
     generator = fg.load(folder, threads=1, draft=None)
+    # The first ids are ASCII, whose text gives the same ids again.
+    generator = generator.with_defaults(invalid_slices=[slice(94, None)])
     with serving(generator) as client:
 
         def ask(**fields):

@@ -113,10 +113,10 @@ ONES = paddle.ones([3, 6], "int64")
     [
         ("gpt", {"logits_processors": PROCESSORS}),
         ("gpt", {"stopping_criteria": CRITERIA}),
-        ("gpt", {"streamer": generation.BaseStreamer()}),
+        ("gpt", {"streamer": "print"}),
         ("gpt", {"synced_gpus": True}),
         ("gpt", {"fast_ptq_sampling": True}),
-        ("gpt", {"inputs_embeds": paddle.ones([3, 6, tiny.HIDDEN])}),
+        ("gpt", {"inputs_embeds": paddle.ones([3, 6, tiny.HIDDEN + 1])}),
         ("gpt", {"do_sample": True}),
         ("gpt", {"use_faster": False}),
         ("gpt", {"generation_config": {"top_k": 3}}),

@@ -1,0 +1,106 @@
+"""Checks that the engine computes what a live Paddle model computes, before it stands in for it.
+
+Both read a short input, the engine in float32 whatever precision it will have. Paddle is never
+imported here: whoever has a live model has imported it.
+"""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fast_generation import models
+from fast_generation.checkpoints import Checkpoint
+from fast_generation.checkpoints.live import unwrap
+from fast_generation.checkpoints.weights import Array
+from fast_generation.engine.on_demand import OnDemandPacker
+from fast_generation.errors import InvalidValueError, UnverifiedWarning
+from fast_generation.verification import native, suspects
+from fast_generation.verification.probe import Probe
+
+_WARNED = "_fast_generation_warned"
+
+
+@dataclass(frozen=True)
+class Reference:
+    """What the engine computes from a probe. A model can be compared with it more than once."""
+
+    probe: Probe
+    logits: Array
+
+
+def verify(
+    source: Any, checkpoint: Checkpoint, threads: int | None = None, argument: str = "model"
+) -> Reference | None:
+    """Refuses a model whose own pass differs from the engine's. Returns None if it has none."""
+    blueprint = models.describe(checkpoint)
+    models.check(blueprint)
+    probe = Probe.of(blueprint.spec, checkpoint.generation_config)
+    if (own := _own_logits(source, probe)) is None:
+        return None
+    packer = OnDemandPacker()
+    logits = packer.forward(models.pack_with(packer, checkpoint), *probe.request(), threads)
+    reference = Reference(probe, logits.reshape(-1, blueprint.stack("head").vocab_size))
+    _compare(source, own, reference, argument)
+    return reference
+
+
+def verify_again(source: Any, reference: Reference) -> None:
+    """As `verify`, for a model whose weights have not changed since then."""
+    if (own := _own_logits(source, reference.probe)) is not None:
+        _compare(source, own, reference, "model")
+
+
+def _own_logits(source: Any, probe: Probe) -> native.Logits | None:
+    try:
+        return native.run(source, probe)
+    except Exception as error:  # a model's forward pass is a program, and can raise anything
+        model, _ = unwrap(source)
+        if not vars(model).get(_WARNED):
+            vars(model)[_WARNED] = True
+            cause = " ".join(f"{type(error).__name__}: {error}".split())[:200]
+            ignored = "".join(f" The engine ignores that {it}." for it in suspects.own_code(model))
+            message = (
+                f"{type(model).__name__} cannot run its own forward pass here ({cause}), so "
+                f"nothing shows that the engine computes the same.{ignored[:400]}"
+            )
+            warnings.warn(message, UnverifiedWarning, stacklevel=2)
+        return None
+
+
+def _compare(source: Any, own: native.Logits, reference: Reference, argument: str) -> None:
+    probe, expected = reference.probe, reference.logits
+    difference = _difference(own.forward, expected, own.tolerance)
+    if own.steps is not None and not difference:
+        shown = np.delete(np.arange(expected.shape[1]), probe.spec.masked_tokens)
+        in_steps = expected[probe.first_step :][: len(own.steps)]
+        same_size = own.steps.shape == in_steps.shape
+        steps, in_steps = (x[:, shown] if same_size else x for x in (own.steps, in_steps))
+        difference = _difference(steps, in_steps, own.tolerance)
+    if difference:
+        model, _ = unwrap(source)
+        causes = "; ".join(suspects.find(source)[:3]) or "code or a setting that was changed"
+        raise InvalidValueError(
+            f"{type(model).__name__} does not compute what the engine would: {difference}. "
+            f"Likely cause: {causes}. Undo that, or generate natively (use_fast=False); "
+            "verify=False runs the engine without it",
+            option=argument,
+            code="different_model",
+        )
+
+
+def _difference(own: Array, expected: Array, tolerance: float) -> str | None:
+    """Describes a difference that rounding cannot explain. That grows with the logits' spread, and
+    much more slowly with their size."""
+    if own.shape != expected.shape:
+        return f"its logits have shape {list(own.shape)}, not {list(expected.shape)}"
+    finite = np.isfinite(expected)  # a bias of -inf bans a token
+    with np.errstate(invalid="ignore"):
+        gaps = np.where(own == expected, 0, np.abs(own - expected))
+    if not finite.any():
+        return None
+    allowed = tolerance * (expected[finite].std() + np.abs(expected[finite]).max() / 16)
+    return None if gaps.max() <= allowed else f"its logits differ by up to {gaps.max():.2g}"

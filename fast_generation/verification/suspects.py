@@ -1,0 +1,114 @@
+"""What in a live model can make it differ from its library's: code, layers and settings."""
+
+from __future__ import annotations
+
+import copy
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from fast_generation.checkpoints.live import unwrap
+
+STEP_METHODS = (
+    "prepare_inputs_for_generation",
+    "update_model_kwargs_for_generation",
+    "adjust_logits_during_generation",
+)
+"""What a search calls around each forward pass."""
+
+_LIBRARIES = ("paddle", "paddlenlp", "paddleformers", "fast_generation")
+# These change as a model is used, and its logits do not. A prefix's wrapper sets the last one.
+_PASSING = {"training", "_built", "is_encoder_decoder", "generate", "_fast_generation_warned"}
+_PASSING |= {"_full_name", "_fast_entry", "_dtype", "prepare_inputs_for_generation"}
+
+
+def _is_of_a_library(code: Any) -> bool:
+    module = getattr(getattr(code, "func", code), "__module__", None) or ""
+    return module.partition(".")[0] in _LIBRARIES
+
+
+def own_methods(layer: Any, names: Iterable[str], path: str = "") -> Iterator[str]:
+    for name in names:
+        # The class is asked too, because Paddle's tools and ours set methods on the instance.
+        methods = (getattr(type(layer), name, None), vars(layer).get(name))
+        if not all(method is None or _is_of_a_library(method) for method in methods):
+            yield f"{path or type(layer).__name__} has its own {name}()"
+
+
+def hooks(model: Any) -> Iterator[str]:
+    for path, layer in model.named_sublayers(include_self=True):
+        if layer._forward_pre_hooks or layer._forward_post_hooks:
+            yield f"{path or type(model).__name__} has a forward hook"
+
+
+def own_code(model: Any) -> Iterator[str]:
+    """Describes each piece of a user's Python in the model, which the engine cannot run."""
+    yield from hooks(model)
+    yield from own_methods(model, STEP_METHODS)
+    for path, layer in model.named_sublayers(include_self=True):
+        yield from own_methods(layer, ["forward"], path)
+        functions = {n for n, value in _settings(layer).items() if callable(value)}
+        yield from own_methods(layer, sorted(functions - {"forward", *STEP_METHODS}), path)
+
+
+def _settings(layer: Any) -> dict[str, Any]:
+    """The attributes of a layer that are numbers, names or functions."""
+    return {
+        name: value
+        for name, value in vars(layer).items()
+        if name not in _PASSING and (isinstance(value, int | float | str) or callable(value))
+    }
+
+
+def structure(model: Any) -> list[object]:
+    """A value that changes when the model's layers, hooks, methods or settings do."""
+    found: list[object] = [list(own_methods(model, STEP_METHODS))]
+    for path, layer in model.named_sublayers(include_self=True):
+        # Ids stand for code, which may refer to the model and would keep it alive.
+        settings = {
+            name: id(getattr(value, "__func__", value)) if callable(value) else value
+            for name, value in _settings(layer).items()
+        }
+        hooked = [*layer._forward_pre_hooks, *layer._forward_post_hooks]
+        found.append((path, id(layer), type(layer).forward, settings, hooked))
+    return found
+
+
+def find(source: Any) -> list[str]:
+    """Describes what may have made a model differ, with the likeliest first."""
+    model, prefixed = unwrap(source)
+    found = list(own_code(model))
+    if prefixed and not _is_of_a_library(prefixed.postprocess_past_key_value):
+        found.append("its prefix has its own postprocess_past_key_value()")
+    try:
+        fresh = dict(_fresh_copy(model).named_sublayers(include_self=True))
+    except Exception:  # a constructor can raise anything, and this only improves a message
+        return found
+    for path, layer in model.named_sublayers(include_self=True):
+        if path in fresh:
+            found += _changes(path or type(model).__name__, layer, fresh[path])
+    return found
+
+
+def _fresh_copy(model: Any) -> Any:
+    """The model that its library builds from the same config, without memory for the weights."""
+    kind = next(filter(_is_of_a_library, type(model).__mro__))
+    paddle = sys.modules["paddle"]
+    utilities = sys.modules[f"{kind.__module__.partition('.')[0]}.transformers.model_utils"]
+    state = paddle.get_rng_state()
+    try:
+        with paddle.LazyGuard(), utilities.no_init_weights():
+            return kind(copy.deepcopy(model.config))
+    finally:
+        paddle.set_rng_state(state)
+
+
+def _changes(path: str, layer: Any, fresh: Any) -> Iterator[str]:
+    if not isinstance(layer, type(fresh)):
+        yield f"{path} is a {type(layer).__name__}, not a {type(fresh).__name__}"
+        return
+    own = _settings(layer)
+    for name, usual in _settings(fresh).items():
+        now, before = (getattr(value, "__name__", value) for value in (own.get(name), usual))
+        if now != before and not callable(before):
+            yield f"{path}.{name} is {now}, not {before}"

@@ -1,0 +1,283 @@
+"""A live model that was changed gives its own tokens, or is refused with the likely cause."""
+
+import warnings
+
+import numpy as np
+import paddle
+import pytest
+from paddle import nn
+from paddle.nn import functional
+from paddlenlp import transformers
+
+import fast_generation as fg
+from fast_generation.checkpoints import open_checkpoint
+from fast_generation.verification import verify
+from tests.support import tiny_paddle as tiny
+from tests.wrappers.accelerate.native import assert_same, batch
+
+pytestmark = pytest.mark.filterwarnings("error::fast_generation.UnverifiedWarning")
+
+
+class Doubled(nn.LayerNorm):
+    def forward(self, x):
+        return 2 * super().forward(x)
+
+
+class Rounded(nn.Linear):
+    """Rounds its input, as quantisation-aware training does."""
+
+    def forward(self, x):
+        return super().forward((x * 16).round() / 16)
+
+
+class Plain(nn.Linear):
+    def forward(self, x):
+        return x @ self.weight + self.bias
+
+
+def block(model):
+    return model.gpt.decoder.layers[1]
+
+
+def swap(name, kind):
+    def change(model):
+        old = getattr(block(model), name)
+        new = kind(*old.weight.shape)
+        new.set_state_dict(old.state_dict())
+        setattr(block(model), name, new)
+
+    return change
+
+
+def set_on(find, name, value):
+    return lambda model: setattr(find(model), name, value)
+
+
+def wrap(find, name, around):
+    def change(model):
+        method = getattr(find(model), name)
+        setattr(find(model), name, lambda *args, **kwargs: around(method(*args, **kwargs)))
+
+    return change
+
+
+def hook(find, function, before=False):
+    name = f"register_forward_{'pre' if before else 'post'}_hook"
+    return lambda model: getattr(find(model), name)(function)
+
+
+def whole(model):
+    return model
+
+
+def favour_one_token(layer, inputs, logits):
+    return logits + 0.5 * (paddle.arange(tiny.VOCAB) == 40).astype("float32")
+
+
+def shift_positions(inputs):
+    return inputs | {"position_ids": inputs["position_ids"] * 2}
+
+
+def llama_block(model):
+    return model.llama.layers[0]
+
+
+def bart_block(model):
+    return model.bart.encoder.encoder.layers[0]
+
+
+# name: (family, the change, what the refusal names; None if the tokens must be the model's own)
+CHANGES = {
+    "activation": ("bart", set_on(bart_block, "activation", functional.relu), "activation is relu"),
+    "near activation": (
+        "bart",
+        set_on(bart_block, "activation", lambda x: functional.gelu(x, approximate=True)),
+        r"layers.0 has its own activation\(\)",
+    ),
+    "norm's class": ("gpt", swap("norm1", Doubled), r"layers.1.norm1 has its own forward\(\)"),
+    "norm's forward": (
+        "gpt",
+        wrap(lambda m: block(m).norm2, "forward", lambda y: y * 1.01),
+        r"norm2 has its own forward\(\)",
+    ),
+    "epsilon": (
+        "gpt",
+        set_on(lambda m: block(m).norm1, "_epsilon", 0.001),
+        "norm1._epsilon is 0.001",
+    ),
+    "hook": (
+        "gpt",
+        hook(
+            block,
+            lambda _, x, y: (y[0] + 0.1 * x[0], *y[1:]) if isinstance(y, tuple) else y + 0.1 * x[0],
+        ),
+        "layers.1 has a forward hook",
+    ),
+    "hook before": (
+        "t5",
+        hook(lambda m: m.t5.encoder.final_layer_norm, lambda _, x: (x[0] + 1,), before=True),
+        "final_layer_norm has a forward hook",
+    ),
+    "one logit": ("gpt", hook(lambda m: m.lm_head, favour_one_token), "lm_head has a forward hook"),
+    "scale": ("mbart", set_on(lambda m: m.mbart.decoder, "embed_scale", 1.0), "embed_scale is 1.0"),
+    "norm's scale": (
+        "t5",
+        set_on(lambda m: m.t5.decoder.final_layer_norm, "variance_epsilon", 9.0),
+        "variance_epsilon is 9.0",
+    ),
+    "norm placement": (
+        "unimo",
+        set_on(lambda m: m.unimo.encoder.layers[0], "normalize_before", True),
+        "normalize_before is True",
+    ),
+    "wrapped layer": (
+        "gpt",
+        lambda m: setattr(block(m), "linear1", nn.Sequential(block(m).linear1, nn.Tanh())),
+        "linear1",
+    ),
+    "quantised layer": ("gpt", swap("linear2", Rounded), r"linear2 has its own forward\(\)"),
+    "removed norm": ("gpt", set_on(block, "norm1", nn.Identity()), "norm1"),
+    "rotary table": (
+        "llama",
+        wrap(lambda m: llama_block(m).self_attn.rotary_emb, "forward", lambda y: y[::-1]),
+        r"rotary_emb has its own forward\(\)",
+    ),
+    "prepared inputs": (
+        "llama",
+        wrap(whole, "prepare_inputs_for_generation", shift_positions),
+        r"its own prepare_inputs_for_generation\(\)",
+    ),
+    "updated inputs": (
+        "unified",
+        wrap(whole, "update_model_kwargs_for_generation", shift_positions),
+        r"its own update_model_kwargs_for_generation\(\)",
+    ),
+    "adjusted logits": (
+        "bart",
+        wrap(whole, "adjust_logits_during_generation", lambda logits: -logits),
+        r"its own adjust_logits_during_generation\(\)",
+    ),
+    "idle hook": ("gpt", hook(block, lambda *_: None), None),
+    "equal layer": ("gpt", swap("linear1", Plain), None),
+    "swapped layer": ("gpt", lambda m: setattr(block(m), "linear1", nn.Linear(32, 40)), None),
+    **{
+        f"idle steps of {name}": (name, wrap(whole, "prepare_inputs_for_generation", dict), None)
+        for name in ("gpt", "llama", "t5", "unimo", "unified-roles")
+    },
+}
+
+
+@pytest.mark.parametrize("after_a_call", [False, True])
+@pytest.mark.parametrize("name", CHANGES)
+def test_accelerate(name, after_a_call):
+    family, change, cause = CHANGES[name]
+    model, inputs = tiny.build(family), batch(family) | {"max_new_tokens": 5}
+    if after_a_call:
+        fg.accelerate(model).generate(**inputs, use_fast=True)
+    change(model)
+
+    def fast():
+        return (model if after_a_call else fg.accelerate(model)).generate(**inputs, use_fast=True)
+
+    if cause is None:
+        assert_same(fast(), model.generate(**inputs))
+    for _ in range(2 if cause else 0):
+        with pytest.raises(ValueError, match=cause):
+            fast()
+
+
+@pytest.mark.parametrize("precision", ["float32", "int4"])
+@pytest.mark.parametrize("make", [fg.load, fg.FasterBART])
+def test_a_slight_change_is_noticed_in_every_precision(make, precision):
+    model = tiny.build("bart")
+    make(model, precision=precision)
+    CHANGES["near activation"][1](model)
+    with pytest.raises(ValueError, match="has its own activation") as refusal:
+        make(model, precision=precision)
+    assert refusal.value.code == "different_model"
+    make(model, precision=precision, verify=False)
+
+
+def test_the_patch_checks_too(monkeypatch):
+    from paddlenlp.generation import GenerationMixin
+
+    from fast_generation.wrappers import accelerate
+
+    model, inputs = tiny.build("gpt"), batch("gpt") | {"use_fast": True}
+    CHANGES["one logit"][1](model)
+    with pytest.raises(ValueError, match="lm_head has a forward hook"):
+        accelerate.generate(GenerationMixin.generate, model, **inputs)
+    monkeypatch.setitem(accelerate.patch_settings, "verify", False)
+    stock = tiny.shared("gpt").generate(**batch("gpt"))
+    assert_same(accelerate.generate(GenerationMixin.generate, model, **inputs), stock)
+
+
+def test_a_hook_that_wakes_up_later_is_noticed():
+    model, strength = tiny.build("gpt"), [0]
+    model.lm_head.register_forward_post_hook(lambda _, x, logits: logits * (1 + strength[0]))
+    fg.accelerate(model).generate(**batch("gpt"), use_fast=True)
+    strength[0] = 1
+    with pytest.raises(ValueError, match="lm_head has a forward hook"):
+        model.generate(**batch("gpt"), use_fast=True)
+
+
+def test_frozen_weights_do_not_hide_a_new_hook():
+    model = fg.accelerate(tiny.build("gpt"), frozen=True)
+    CHANGES["one logit"][1](model)
+    with pytest.raises(ValueError, match="lm_head has a forward hook"):
+        model.generate(**batch("gpt"), use_fast=True)
+
+
+def test_a_refused_model_keeps_its_weights():
+    model = tiny.build("gpt")
+    CHANGES["one logit"][1](model)
+    with pytest.raises(ValueError, match="forward hook"):
+        fg.FasterGPT(model, take_weights=True)
+    assert all(parameter._is_initialized() for parameter in model.parameters())
+
+
+def test_mode_and_random_state_stay():
+    model = tiny.build("gpt", hidden_dropout_prob=0.5)
+    model.train()
+    block(model).eval()
+    block(model).register_forward_post_hook(lambda *_: paddle.rand([1]) is None or None)
+    modes = [layer.training for layer in model.sublayers()]
+    paddle.seed(3)
+    expected = paddle.rand([4]).tolist()
+    paddle.seed(3)
+    fg.load(model)
+    assert paddle.rand([4]).tolist() == expected
+    assert [layer.training for layer in model.sublayers()] == modes
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_model_in_16_bits_is_compared_in_float32(dtype):
+    model = tiny.build("bart")
+    for parameter in model.parameters():
+        parameter.astype(dtype)._share_underline_tensor_to(parameter)
+    before = [id(parameter) for parameter in model.parameters()]
+    fg.load(model)
+    CHANGES["activation"][1](model)
+    with pytest.raises(ValueError, match="activation is relu"):
+        fg.load(model)
+    assert [id(parameter) for parameter in model.parameters()] == before
+
+
+def test_a_model_that_cannot_run_warns_once():
+    class Broken(transformers.GPTForCausalLM):
+        def forward(self, *_, **__):
+            raise RuntimeError("no kernel")
+
+    model = Broken(tiny.shared("gpt").config)
+    with pytest.warns(fg.UnverifiedWarning, match=r"no kernel.*Broken has its own forward"):
+        fg.load(model)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", fg.UnverifiedWarning)
+        assert fg.load(model).generate([[5, 6]], max_new_tokens=2)[0].ids
+
+
+@pytest.mark.parametrize("name", tiny.names())
+def test_every_stock_model_passes(name):
+    model = tiny.shared(name)
+    reference = verify(model, open_checkpoint(model))
+    assert np.ptp(reference.logits) > 1
