@@ -42,6 +42,7 @@ class BeamSearch final : public Search {
   void ask(int row, Query& query) const override {
     constraints_.edit(beams_[row].tokens, query);
     query.edits_after_softmax = rule_.edits_after_softmax;
+    query.renormalises = options().renormalize_logits;
     query.want_log_probs = true;
     // Each beam of an earlier group can push one token down the list.
     query.count = std::min(considered_ + beams_[row].group * width_, options().vocabulary);
@@ -101,9 +102,9 @@ class BeamSearch final : public Search {
     if (int(finished_.size()) > room) finished_.pop_back();
   }
 
-  // Returns a group's best extensions, in the order for walk(). `chosen` holds the beams that
+  // Returns a group's best extensions, in the order for walk(). `chosen` holds the tokens that
   // earlier groups took in this step.
-  std::vector<Extension> rank(int group, const Query* answers, const std::vector<Beam>& chosen) {
+  std::vector<Extension> rank(int group, const Query* answers, const Tokens& chosen) {
     const bool grouped = options().num_beam_groups > 1;
     const float rate = options().diversity_rate;
     std::vector<Extension> extensions;
@@ -112,8 +113,7 @@ class BeamSearch final : public Search {
       const Query& answer = answers[row];
       int sibling = 0;
       for (const Candidate& child : answer.candidates) {
-        const auto same = [&](const Beam& beam) { return beam.tokens.back() == child.token; };
-        float crowding = rate * float(std::count_if(chosen.begin(), chosen.end(), same));
+        float crowding = rate * float(std::count(chosen.begin(), chosen.end(), child.token));
         // The repetition penalty comes after the penalty between groups, and so scales it.
         if (answer.edits_after_softmax &&
             std::binary_search(answer.penalised.begin(), answer.penalised.end(), child.token)) {
@@ -139,8 +139,10 @@ class BeamSearch final : public Search {
     return extensions;
   }
 
-  // Makes each extension a finished hypothesis or a beam in `next`, or drops it.
-  void walk(const std::vector<Extension>& extensions, int group, std::vector<Beam>& next) {
+  // Makes each extension a finished hypothesis or a beam in `next`, or drops it. The tokens that
+  // continue a beam are added to `chosen`, even if the length limit ends that beam.
+  void walk(const std::vector<Extension>& extensions, int group, std::vector<Beam>& next,
+            Tokens& chosen) {
     std::vector<Hypothesis> pool;
     if (rule_.ending == Ending::kKeepsItsBeam) pool.swap(finished_);
     const bool all_end = at_limit() && rule_.leftovers == Leftovers::kEndAtLimit;
@@ -163,6 +165,7 @@ class BeamSearch final : public Search {
       if (is_end && only_best_ends && place > 0) {
         ++alive;
       } else if (is_end || all_end) {
+        if (!is_end && alive++ < width_) chosen.push_back(extension.token);
         const bool anywhere =
             rule_.ending == Ending::kAnywhere || rule_.ending == Ending::kUntilFull;
         if (anywhere || place < width_) {
@@ -171,6 +174,7 @@ class BeamSearch final : public Search {
         }
       } else if (alive++ < width_) {
         next.push_back({tokens(), extension.sum, extension.parent, group});
+        chosen.push_back(extension.token);
       } else if (rule_.ending == Ending::kUntilFull) {
         break;
       }
@@ -238,15 +242,15 @@ class BeamSearch final : public Search {
   }
 
   void extend(const Query* answers, bool forced) override {
-    const std::vector<Beam> nobody;
     std::vector<Beam> next;
+    Tokens chosen;
     std::vector<Extension> leaders;  // each group's first
     // PaddleNLP tests after each group, and may leave the later ones out of the last step.
     const bool tests_each_group = rule_.stop == Stop::kMatchesBestCandidate;
     bool stopped = false;
     for (int group = 0; group < options().num_beam_groups && !stopped; ++group) {
-      const std::vector<Extension> extensions = rank(group, answers, forced ? nobody : next);
-      walk(extensions, group, next);
+      const std::vector<Extension> extensions = rank(group, answers, forced ? Tokens() : chosen);
+      walk(extensions, group, next, chosen);
       if (!extensions.empty()) leaders.push_back(extensions[0]);
       stopped = tests_each_group && stops(extensions, next);
     }

@@ -8,6 +8,7 @@ from tests.support.reference_checks import (
     RULES,
     RULES_WITH_EARLY_STOPPING,
     assert_matches_reference,
+    beam_options,
 )
 from tests.support.reference_model import SPECS, VOCABULARY
 
@@ -92,3 +93,9 @@ def alternatives(draw):
 )
 def test_random_options_models_and_batches(model, batch, search, constraints):
     assert_matches_reference(model, batch, **search, **constraints)
+
+
+def test_groups_avoid_each_other_in_the_last_step_too():
+    groups = {"num_beams": 2, "num_beam_groups": 2, "diversity_rate": 0.5, "length_penalty": -1.0}
+    options = beam_options("transformers", max_new_tokens=3, eos_token_id=[2], **groups)
+    assert_matches_reference("decoder", [Input([14, 34, 0, 1]), Input([13, 34, 1, 1])], **options)
