@@ -46,9 +46,8 @@ _GREEDY = """
 import torch, transformers
 model, response = transformers.AutoModelForCausalLM.from_pretrained(request["folder"]), []
 for row in request["rows"]:
-    keywords = {"max_new_tokens": 8, "output_logits": True, "return_dict_in_generate": True}
-    output = model.generate(torch.tensor([row]), **keywords)
-    response.append((output.sequences[0, len(row) :].tolist(), torch.cat(output.logits).tolist()))
+    ids = model.generate(torch.tensor([row]), max_new_tokens=8)
+    response.append((ids[0, len(row) :].tolist(), model(ids).logits[0, len(row) - 1 : -1].tolist()))
 """
 
 
