@@ -22,4 +22,5 @@ SANITIZED_PYTEST = ASAN_OPTIONS=detect_leaks=0 \
 test-sanitized: cmake-address
 	$(SANITIZED_PYTEST) tests/engine/precision/test_screen.py tests/calibration/test_rounding.py \
 		tests/engine/precision/test_drafts.py::test_beams_are_bit_identical_to_plain_beam_search \
+		tests/engine/cache/test_windows.py \
 		$(patsubst %,tests/engine/search/test_%.py,combinations invariance loop)
