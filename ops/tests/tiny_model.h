@@ -59,6 +59,9 @@ struct Shape {
   int layers = 2, heads = 4, kv_heads = 4, head_size = 6, hidden = 24, embedding = 24, ffn = 40;
   int vocabulary = 50, positions = 2000, types = 0, roles = 0, distance = 0, rotary = 4;
   bool gated = false, biases = false, position_table = false, outer_norms = false;
+  // Only a decoder-only model has these three. The window is in its first layer.
+  int window = 0, tuned_prefix = 0, short_positions = 0;
+  bool inner_norms = false;
 };
 
 class TinyModel {
@@ -132,6 +135,12 @@ class TinyModel {
     if (shape.placement != "parallel") add_norm(layer + "ffn.norm");
     add_linear(layer + "ffn.up", hidden, shape.gated ? (shape.ffn + 15) / 16 * 32 : shape.ffn);
     add_linear(layer + "ffn.down", shape.ffn, hidden);
+    if (shape.inner_norms) {
+      add_table(layer + "attention.q_norm.weight", shape.head_size);
+      add_table(layer + "attention.k_norm.weight", shape.head_size);
+      add_norm(layer + "attention.out_norm");
+      add_norm(layer + "ffn.out_norm");
+    }
     if (!cross) return;
     add_norm(layer + "cross.norm");
     add_linear(layer + "cross.q", hidden, width);
@@ -152,6 +161,9 @@ class TinyModel {
                                      {"roles", shape.roles},
                                      {"relative_distance", shape.distance},
                                      {"rotary_size", shape.rotary},
+                                     {"window", shape.window},
+                                     {"tuned_prefix", shape.tuned_prefix},
+                                     {"short_positions", shape.short_positions},
                                      {"embedding_scale", 1}}) {
       stack.set(key, value);
     }
@@ -159,6 +171,9 @@ class TinyModel {
     stack.name("norm", shape.norm);
     stack.name("norm_placement", shape.placement);
     stack.set("gated", shape.gated ? "true" : "false");
+    stack.set("windowed_layers", shape.window ? "[0]" : "[]");
+    for (const char* key : {"qk_norms", "output_norms"})
+      stack.set(key, shape.inner_norms ? "true" : "false");
     stack.set("attention_scale", 0.4);
     stack.set("norm_epsilon", 1e-5);
 
@@ -170,7 +185,9 @@ class TinyModel {
     add_table(name + "types", shape.types * shape.hidden);
     add_table(name + "roles", shape.roles * shape.hidden);
     add_table(name + "relative_bias", shape.distance ? shape.heads * (2 * shape.distance + 1) : 0);
-    add_table(name + "rotary_frequencies", shape.rotary / 2);
+    add_table(name + "rotary_frequencies", shape.rotary / 2 * (shape.short_positions ? 2 : 1));
+    add_table(name + "tuned_prefix",
+              shape.layers * shape.tuned_prefix * 2 * shape.kv_heads * shape.head_size);
     if (shape.outer_norms) add_norm(name + "embedding_norm"), add_norm(name + "final_norm");
     for (int i = 0; i < shape.layers; ++i) add_layer(text(name, "layers.", i, "."), cross);
   }

@@ -31,6 +31,10 @@ inline Shape random_shape(Dice& dice) {
   for (bool* flag : {&shape.gated, &shape.biases, &shape.position_table, &shape.outer_norms}) {
     *flag = dice.one_in(2);
   }
+  shape.inner_norms = dice.one_in(4);
+  if (shape.kind != "decoder") return shape;
+  if (dice.one_in(2)) (dice.one_in(2) ? shape.window : shape.tuned_prefix) = dice.between(1, 20);
+  if (shape.rotary && !shape.types && dice.one_in(2)) shape.short_positions = dice.between(1, 12);
   return shape;
 }
 

@@ -42,18 +42,35 @@ def paddle_case(name):
     return case | {"searches": [(prompt, fields, options, ids.tolist()[0])]}
 
 
-def marian_case():
-    """The one family that PaddleNLP lacks."""
+def hugging_face_cases():
+    """The families that PaddleNLP lacks."""
+    names = (
+        "marian",
+        "m2m_100",
+        "qwen3-all",
+        "ernie4_5-biased",
+        "gemma3_text-all",
+        "phi3-long",
+        "glm4",
+    )
     row, target = tiny.prompts((40, 5))
     request = {"row": row, "target": target, "prompts": [], "buckets": []}
     with tempfile.TemporaryDirectory() as folder:
-        request |= {"cases": {"marian": hugging_face.CASES["marian"]}, "folder": folder}
-        answer = peers.run(Path(hugging_face.__file__).with_name("peer_checkpoints.py"), request)
-        packed = pack(open_checkpoint(Path(folder, "marian")))
-    scored, logits = (row, target, {}), answer["marian"]["logits"]
-    return {"packed": packed, "scored": scored, "first_word": 0, "logits": logits, "searches": []}
+        request |= {"cases": {name: hugging_face.CASES[name] for name in names}, "folder": folder}
+        answers = peers.run(Path(hugging_face.__file__).with_name("peer_checkpoints.py"), request)
+        packed = {name: pack(open_checkpoint(Path(folder, name))) for name in names}
+    return {
+        name: {
+            "packed": model,
+            "scored": (row, target if model.spec.encoder else None, {}),
+            "first_word": 0,
+            "logits": answers[name]["logits"],
+            "searches": [],
+        }
+        for name, model in packed.items()
+    }
 
 
 if __name__ == "__main__":
-    cases = {name: paddle_case(name) for name in tiny.names()} | {"marian": marian_case()}
+    cases = {name: paddle_case(name) for name in tiny.names()} | hugging_face_cases()
     Path(sys.argv[1]).write_bytes(pickle.dumps(cases))
