@@ -65,7 +65,8 @@ def _json(key: str, value: Any) -> Any:
 def _array(text: str) -> Any:
     """Parses the `repr` of an array, which is how PipelineClient sends a list. No code is run."""
     try:
-        return ast.literal_eval(text[len(_ARRAY) : text.rindex("]") + 1])
+        items = ast.literal_eval(text[len(_ARRAY) : text.rindex("]") + 1])
+        return [item.decode() if isinstance(item, bytes) else item for item in items]
     except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
         message = f"inputs is {kinds.show(text)}, which is no array of texts or ids"
         raise InvalidValueError(message, option="inputs") from None

@@ -41,6 +41,8 @@ def generate(
     column: str = "prompt",
     output: str = "generated",
     seed_column: str | None = None,
+    title_column: str | None = None,
+    prefix_column: str | None = None,
     replicas: int = 1,
     batch_size: int = 256,
     load: Mapping[str, Any] | None = None,
@@ -51,7 +53,8 @@ def generate(
     A row that the model refuses keeps its place, with the cause in `<output>_error`. Each of the
     `replicas` loads `source`, with the other arguments of `fast_generation.load` in `load`.
     `options` are those of `Generator.generate`. A row's seed is `seed` plus its value in
-    `seed_column`, or without that column a hash of `seed` and its input.
+    `seed_column`, or without that column a hash of `seed` and its input. Its values in
+    `title_column` and `prefix_column`, unless they are null, replace those options.
     """
     replica = Replica(source, load)
     check_defaults(options)
@@ -69,7 +72,14 @@ def generate(
     # after the blocks that it has delivered, which only works if a rerun cuts them alike.
     return dataset.repartition(target_num_rows_per_block=batch_size).map_batches(
         Generate,
-        fn_constructor_args=(replica, column, output, seed_column, options),
+        fn_constructor_args=(
+            replica,
+            column,
+            output,
+            seed_column,
+            options,
+            {"title": title_column, "prefix": prefix_column},
+        ),
         batch_size=batch_size,
         batch_format="pyarrow",
         compute=ActorPoolStrategy(size=replicas),
@@ -88,23 +98,31 @@ class Generate:
         output: str,
         seed_column: str | None,
         options: Mapping[str, Any],
+        option_columns: Mapping[str, str | None] | None = None,
     ) -> None:
         self._column, self._output, self._seed_column = column, output, seed_column
         self._generator, self._options = replica.load(), dict(options)
         checked = self._generator.submit([], **options)  # a bad option fails the job, not each row
         self._seed = checked.options.settings.value("seed")  # it may be an export's
+        self._option_columns = {k: v for k, v in (option_columns or {}).items() if v is not None}
+        self._usual = {name: checked.options.settings.value(name) for name in self._option_columns}
 
     def __call__(self, batch: pa.Table) -> pa.Table:
         self._check(batch.schema)
         inputs = batch[self._column].to_pylist()
-        rows = self._answers(inputs, self._seeds(batch, inputs))
+        own: dict[str, list[Any] | None] = {"seed": self._seeds(batch, inputs)}
+        for name, column in self._option_columns.items():
+            own[name] = [self._usual[name] if v is None else v for v in batch[column].to_pylist()]
+        rows = self._answers(inputs, own)
         for field, kind in _COLUMNS.items():
             values = pa.array([row.get(field) for row in rows], kind)
             batch = batch.append_column(f"{self._output}_{field}", values)
         return batch
 
     def _check(self, schema: pa.Schema) -> None:
-        for argument, name in (("column", self._column), ("seed_column", self._seed_column)):
+        named = {"column": self._column, "seed_column": self._seed_column}
+        named |= {f"{option}_column": name for option, name in self._option_columns.items()}
+        for argument, name in named.items():
             if name is not None and name not in schema.names:
                 message = f"{argument} is {name!r}; it must be one of {schema.names}"
                 raise InvalidValueError(message, option=argument)
@@ -128,14 +146,17 @@ class Generate:
         texts = (json.dumps([self._seed, item], sort_keys=True, default=str) for item in inputs)
         return [int(hashlib.sha256(text.encode()).hexdigest()[:15], 16) for text in texts]
 
-    def _answers(self, inputs: list[Any], seeds: list[int | None] | None) -> list[dict[str, Any]]:
+    def _answers(self, inputs: list[Any], own: dict[str, list[Any] | None]) -> list[dict[str, Any]]:
         """Generates. A refusal comes before any work, so the batch is halved to find bad rows."""
-        options: dict[str, Any] = self._options | {"seed": seeds}
+        options: dict[str, Any] = self._options | own
+        if own.get("title") == [None] * len(inputs):  # a model that takes no title refuses a list
+            del options["title"]
         try:
             results = self._generator.generate(inputs, **options)
         except InvalidArgumentError as error:
             if len(inputs) == 1:
                 return [{"error": error.describe(the_only_one)}]
             halves = slice(len(inputs) // 2), slice(len(inputs) // 2, None)
-            return [row for h in halves for row in self._answers(inputs[h], seeds and seeds[h])]
+            parts = ((inputs[h], {name: v and v[h] for name, v in own.items()}) for h in halves)
+            return [row for part in parts for row in self._answers(*part)]
         return [dataclasses.asdict(result) for result in results]

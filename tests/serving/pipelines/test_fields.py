@@ -24,6 +24,12 @@ def test_inputs_are_json_or_what_the_pipeline_client_makes_of_a_list(fields, inp
         assert fields.read_fields({"inputs": value}) == {"inputs": inputs}
 
 
+@pytest.mark.parametrize("dtype", [object, bytes])
+def test_an_array_of_bytes_is_utf_8(fields, dtype):
+    value = repr(np.array([prompt.encode() for prompt in PROMPTS], dtype=dtype))
+    assert fields.read_fields({"inputs": value}) == {"inputs": PROMPTS}
+
+
 def test_slices_come_as_pairs(fields):
     request = {"text": "a", "options": '{"invalid_slices": [[1, 9]]}'}
     assert fields.read_fields(request)["invalid_slices"] == [slice(1, 9)]
@@ -52,6 +58,7 @@ def test_a_text_is_never_parsed(fields):
         ({"inputs": "Hello"}, "inputs is 'Hello', which is not JSON"),
         ({"inputs": "[" * 100_000}, "not JSON"),
         ({"inputs": "array([len('code')])"}, "no array of texts"),
+        ({"inputs": r"array([b'\xff'])"}, "no array of texts"),
         ({"inputs": "array("}, "no array of texts"),
         ({"text": "a", "options": "{"}, "options is '{', which is not JSON"),
         ({"text": "a", "options": "[4]"}, "options by name"),

@@ -29,6 +29,17 @@ def test_rows_keep_their_columns_and_gain_the_results(checkpoint, local, inputs)
     assert table["out_error"].null_count == len(inputs)
 
 
+def test_options_may_come_from_columns(checkpoint, local):
+    columns = {"title": "head", "prefix": "start"}
+    stage = Generate(Replica(checkpoint, None), "prompt", "out", None, {"prefix": "z"}, columns)
+    rows = {"prompt": PROMPTS[:3], "start": ["ab", None, "c"], "head": [None] * 3}
+    assert results(stage(pa.table(rows))) == expected(local, PROMPTS[:3], prefix=["ab", "z", "c"])
+    table = stage(pa.table(rows | {"head": [None, None, "A title"]}))
+    assert "title" in table["out_error"][2].as_py() and table["out_error"].null_count == 2
+    with pytest.raises(ValueError, match="title_column is 'head'"):
+        stage(pa.table({"prompt": PROMPTS, "start": PROMPTS}))
+
+
 def test_a_bad_row_has_its_cause_and_changes_no_other(checkpoint, local):
     prompts = [None, *PROMPTS[:2], "x" * POSITIONS, *PROMPTS[2:], "no seed"]
     seeds = [9, 0, 1, 9, 2, 3, 4, None]
