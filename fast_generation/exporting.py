@@ -148,7 +148,8 @@ def _refuse_unfit(options: Mapping[str, Any]) -> None:
             code="not_applicable",
         )
     for keyword, value in options.items():
-        if keyword in NAMES and not NAMES[keyword].suits_ids(value):
+        option = NAMES.get(keyword)
+        if option and not (option.suits_exports or option.suits_ids(value)):
             raise InvalidValueError(
                 OptionName(keyword),
                 f"={kinds.show(value)} cannot be honoured by a graph, which maps ids to "

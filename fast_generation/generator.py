@@ -23,7 +23,7 @@ from fast_generation.options.definition import STATES, Options
 from fast_generation.options.resolve import Resolved
 from fast_generation.results import Result, Scored
 from fast_generation.runtime.prepared_call import PreparedCall, check_fit
-from fast_generation.runtime.prompt_encoder import PromptEncoder, as_list
+from fast_generation.runtime.prompt_encoder import PromptEncoder, as_list, refuse_idle_text_options
 from fast_generation.runtime.scoring import ScoringCall
 from fast_generation.runtime.states import take_states
 from fast_generation.runtime.submission import Submission, submit_in_thread
@@ -183,12 +183,19 @@ class Generator:
     def resolve(self, /, **options: Unpack[Options]) -> Resolved:
         """What a call with these options would use: its `search`, and its `settings`."""
         resolved = self.defaults.merge(options).resolve(self._encoder.vocabulary)
-        check_fit(resolved, self._encoder)
+        check_fit(resolved, self._encoder.under(resolved.settings))
         return resolved
 
-    def tokenize(self, text: str | Messages) -> list[int]:
+    def tokenize(
+        self,
+        text: str | Messages,
+        *,
+        src_lang: str | None = None,
+        chat_template_kwargs: abc.Mapping[str, Any] | None = None,
+    ) -> list[int]:
         """The ids that `generate` uses for this text or chat, however many there are."""
-        return self._encoder.tokenize(text, self.defaults.settings)
+        options = {"src_lang": src_lang, "chat_template_kwargs": chat_template_kwargs}
+        return self._encoder.tokenize(text, self.defaults.merge(options).settings)
 
     def detokenize(self, ids: abc.Sequence[int]) -> str:
         """The text of these ids, without special tokens."""
@@ -235,7 +242,9 @@ class Generator:
 
     def _prepare(self, inputs: Prompts | None, options: Options) -> PreparedCall:
         items, others = take_states(inputs, options)
-        return PreparedCall(self._encoder, self.defaults, as_list("inputs", items), others)
+        call = PreparedCall(self._encoder, self.defaults, as_list("inputs", items), others)
+        refuse_idle_text_options(call.settings, call.inputs)
+        return call
 
     def _prepare_stream(self, input: Prompt | None, options: Options) -> PreparedCall:
         has_states = input is None and any(options.get(name) is not None for name in STATES)

@@ -52,6 +52,7 @@ The highest layer that sets an option wins, and `generator.resolve(**options).se
 checkpoint's value, as in transformers. An option for another search than the call's is refused if
 the call passes it with a value that asks for something, and dropped if a lower layer sets it.
 Those marked ‡ work on text, so wrappers and exported graphs, which have only ids, refuse them.
+An export of a model does keep `src_lang` and `chat_template_kwargs`, for its tokenizer.
 {tables}
 ## Names from other libraries
 

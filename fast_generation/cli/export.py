@@ -29,7 +29,7 @@ def main(words: Sequence[str]) -> int:
         parser,
         words,
         loading=[option for option in flags.LOAD_ARGUMENTS if option.name != "device"],
-        options=[option for option in flags.GENERATION if not option.needs_text],
+        options=[option for option in flags.GENERATION if option.suits_exports],
     )
     from fast_generation.exports.manifest import GRAPHS  # --help need not wait for NumPy
 

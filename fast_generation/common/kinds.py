@@ -125,6 +125,17 @@ def _slice(value: Any) -> slice:
     return part
 
 
+def _variables(value: Any) -> dict[str, Any]:
+    if not all(isinstance(key, str) for key in _instance(value, Mapping)):
+        raise TypeError
+    if "messages" in value:
+        raise ValueError
+    try:
+        return dict(json.loads(json.dumps(dict(value))))
+    except RecursionError:
+        raise ValueError from None
+
+
 def _function(value: Any) -> Any:
     if not callable(value):
         raise TypeError
@@ -183,6 +194,9 @@ TOKEN_LISTS = Kind(
 )
 SLICES = Kind("a list of slices of ids, such as 0:10", _list_of(_slice), _parse_slices)
 PROMPT = Kind("a string or a flat list of ids", _prompt, str)
+VARIABLES = Kind(
+    'JSON values by name, other than messages, such as {"enable_thinking": false}', _variables
+)
 FUNCTION = Kind("a function", _function, None)
 
 # In a graph these are tensors, which must not be read, so their users check them.

@@ -111,6 +111,7 @@ def read_defaults(library: str, saved: Mapping[str, Any], has_encoder: bool) -> 
 
     if library == "transformers":
         stated["diversity_rate"] = saved.get("diversity_penalty")
+        stated["stop"] = saved.get("stop_strings") or None
         return Defaults(
             library,
             _LIBRARY.merge(Layer.CHECKPOINT, stated),

@@ -5,7 +5,7 @@ follow from `Options`. After changing it, run `make format`, which rewrites the 
 """
 
 # No postponed annotations here: `OPTIONS` is read from the annotations themselves.
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal, TypedDict
 
@@ -34,9 +34,9 @@ class Option:
     """The searches that it applies to; none means all."""
     neutral: tuple[object, ...] = ()
     """Values that ask for nothing, and are accepted even where the option does not apply."""
-    stage: Literal["search", "engine", "input", "prompt", "output"] = "engine"
+    stage: Literal["search", "engine", "input", "tokenizer", "prompt", "output"] = "engine"
     """What honours it: the choice of the search, the engine, the code that makes an input's row
-    of ids, the layout of a prompt's text, or the builder of the output."""
+    of ids, the tokenizer, the layout of a prompt's text, or the builder of the output."""
     per_input: bool = False
     checkpoints: tuple[str, ...] = ()
     """The libraries whose checkpoints can set it."""
@@ -51,7 +51,12 @@ class Option:
 
     @property
     def needs_text(self) -> bool:
-        return self.stage in ("prompt", "output")
+        return self.stage in ("tokenizer", "prompt", "output")
+
+    @property
+    def suits_exports(self) -> bool:
+        """The tokenizer's options do, because an export's `feed` honours them for its graph."""
+        return self.stage == "tokenizer" or not self.needs_text
 
     def suits_ids(self, value: Any) -> bool:
         """Whether a wrapper or a graph, which has ids but no text, can honour this value."""
@@ -185,13 +190,21 @@ class Options(TypedDict, total=False):
     truncate: Annotated[Truncation, Option(
         "Cut inputs that are too long for the model, or longer than this many tokens.",
         stage="input")]
+    chat_template_kwargs: Annotated[Mapping[str, Any] | None, kinds.VARIABLES, Option(
+        "Variables for the chat template, such as Qwen3's enable_thinking.",
+        stage="tokenizer", neutral=({},), since=2)]
+    src_lang: Annotated[Name, Option(
+        "mBART, M2M100, NLLB: the code of the text's language.", stage="tokenizer", since=2)]
+    tgt_lang: Annotated[Name, Option(
+        "mBART, M2M100, NLLB: the code of the language to write.", stage="input", since=2)]
     title: Annotated[str | Sequence[str | None] | None, kinds.PER_INPUT, Option(
         "UNIMO: the title before the source, for all inputs or each.",
         stage="prompt", per_input=True)]
     position_style: Annotated[Name, Option(
         "PLATO: continuous (the default) or relative positions.", stage="prompt")]
     stop: Annotated[str | Sequence[str] | None, kinds.TEXTS, Option(
-        "The text ends before the first of these strings.", stage="output", neutral=([],))]
+        "The text ends before the first of these strings. A checkpoint calls them stop_strings.",
+        checkpoints=_HF, stage="output", neutral=([],))]
     include_prompt_in_result: Annotated[Switch, Option(
         "Start ids and text with the prompt.", stage="output", neutral=(False,))]
     return_end_token: Annotated[Switch, Option(
@@ -236,5 +249,12 @@ FIRST_NAMES = {keyword for keyword, (_, entry) in _ENTRIES.items() if entry.sinc
 """The keywords of the first release. Users' data may have fields that are named like later ones."""
 STATES = ("inputs_embeds", "encoder_output")
 """The options that stand in for a call's inputs."""
-SCORING = ("truncate", "decoder_start_token_id", "cache_salt")
+SCORING = (
+    "truncate",
+    "decoder_start_token_id",
+    "cache_salt",
+    "chat_template_kwargs",
+    "src_lang",
+    "tgt_lang",
+)
 """The options that `score` and `forward` take."""

@@ -22,9 +22,11 @@ UNSUPPORTED: dict[str, tuple[Any, str | None]] = {
     "token_healing": (False, None),
     **dict.fromkeys(("constraints", "dola_layers", "force_words_ids", "max_time"), (None, None)),
     **dict.fromkeys(("exponential_decay_length_penalty", "sequence_bias"), (None, None)),
-    **dict.fromkeys(("stop_strings", "watermarking_config"), (None, None)),
+    "watermarking_config": (None, None),
 }
 """Settings of transformers that change tokens: each one's "off" value, and its search, if any."""
+WAIVABLE = {*UNSUPPORTED, "stop_strings"}
+"""The names of a checkpoint's settings that are no options, but that a call can set to None."""
 
 _NOT_IMPLEMENTED = "it is not implemented, so leave it out"
 ADVICE = {

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from fast_generation.common import kinds
 from fast_generation.errors import InvalidTypeError
 from fast_generation.options.definition import NAMES, OPTIONS
-from fast_generation.options.foreign import UNSUPPORTED, advice_for
+from fast_generation.options.foreign import WAIVABLE, advice_for
 
 
 class Layer(enum.IntEnum):
@@ -65,7 +65,9 @@ class Settings(dict[str, Setting]):
         below = dict(self)
         for keyword, value in keywords.items():
             if keyword not in NAMES:
-                if value is None and keyword in UNSUPPORTED:
+                if value is None and keyword in WAIVABLE:
+                    if keyword == "stop_strings" and not self.chosen("stop"):
+                        below.pop("stop", None)
                     continue
                 message = f"{keyword}={kinds.show(value)} is not a generation option; "
                 advice = advice_for(keyword) or f"known: {', '.join(OPTIONS)}"

@@ -1,4 +1,4 @@
-"""The options that name tokens (ends, bans and the static prompt), as the engine takes them."""
+"""The options that name tokens (ends, bans, languages, prompts), as the engine takes them."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 from fast_generation.common import kinds
 from fast_generation.errors import InvalidTypeError, InvalidValueError, OptionName
 from fast_generation.options.definition import OPTIONS
-from fast_generation.options.layers import Settings
+from fast_generation.options.layers import Setting, Settings
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,8 @@ class Vocabulary:
     unk_token_id: int | None = None
     token_id: Callable[[str], int] | None = None
     encode: Callable[[str], list[int]] | None = None
+    target_option: Callable[[str], tuple[str, int]] | None = None
+    """Gives the option and the id that select a language."""
 
     def id_of(self, name: str, token: int | str) -> int:
         option = OptionName(name)
@@ -39,12 +41,32 @@ class Vocabulary:
         return token
 
 
+def read_language(settings: Settings, vocabulary: Vocabulary) -> None:
+    """Replaces `tgt_lang`, in place, with the option that starts the output with its token."""
+    if (code := settings.checked("tgt_lang")) is None:
+        return
+    if vocabulary.target_option is None:
+        message = f" is {kinds.show(code)}, and there is no tokenizer; pass the language's id as "
+        remedy = "forced_bos_token_id, or for mBART-25 as decoder_start_token_id"
+        raise InvalidTypeError(OptionName("tgt_lang"), message, remedy, code="no_tokenizer")
+    (name, token), layer = vocabulary.target_option(code), settings.pop("tgt_lang").layer
+    if name not in settings or settings[name].layer < layer:
+        settings[name] = Setting(vocabulary.id_of("tgt_lang", token), layer, name)
+    elif settings[name].layer == layer and settings.checked(name) != token:
+        raise InvalidValueError(
+            (OptionName("tgt_lang"), " and ", OptionName(name)),
+            " ask for different tokens; pass one of them",
+            code="conflicting_options",
+        )
+
+
 def read_tokens(settings: Settings, vocabulary: Vocabulary) -> None:
     """Rewrites, in place, text as ids and slices as plain ranges of ids."""
 
     def rewrite(name: str, value: Any) -> None:
         settings[name] = settings[name]._replace(value=value)
 
+    read_language(settings, vocabulary)
     if (ends := settings.value("eos_token_id")) is not None:
         if not settings.given("eos_token_id"):
             # A config with a smaller vocabulary often keeps its class's end token. It never comes.

@@ -14,11 +14,13 @@ class IncrementalDetokenizer:
     """Decodes only the last ids. A token's text depends on its neighbours, so the first of those
     ids serve as context, and their text is taken from an earlier decoding."""
 
-    def __init__(self, tokenizer: Tokenizer, ids: Sequence[int]) -> None:
-        self._tokenizer, self._ids = tokenizer, list(ids)
+    def __init__(self, tokenizer: Tokenizer, ids: Sequence[int], lead: Sequence[int] = ()) -> None:
+        """`lead` goes in front of `ids`, and its own text is left out."""
+        self._tokenizer, self._ids = tokenizer, [*lead, *ids]
         self.past = ""
         """The start of the text, which is no longer decoded."""
-        self._context = 0  # characters of the ids' text that `past` covers
+        # The characters of the ids' text that are the lead's, or that `past` covers.
+        self._context = len(tokenizer.decode(lead)) if lead else 0
 
     def add(self, token: int) -> None:
         if len(self._ids) >= 2 * _KEPT_IDS and len(self._ids) % 8 == 0:

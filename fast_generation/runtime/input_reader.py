@@ -82,6 +82,7 @@ class InputReader:
                 call.shown_prompt(window.rows[self._index]),
                 () if value("return_end_token", True) else value("eos_token_id", ()),
                 functools.partial(self._call_back, number) if value("callback") else None,
+                call.lead(window.start + self._index, window.rows[self._index]),
             )
             self._builders.append(builder)
         return output.done

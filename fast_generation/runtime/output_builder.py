@@ -22,15 +22,17 @@ class OutputBuilder:
     dropped_ends: Sequence[int] = ()
     on_token: Callable[[Continuation, int], object] | None = None
     """Gets the index of each new token, and ends the hypothesis with a true result."""
+    lead: Sequence[int] = ()
+    """Ids after which the new ones are decoded, and which are not shown."""
     stopped: bool = False
     # How many tokens have been fed, turned into pieces and reported, and the pieces' characters.
     _seen = _streamed = _reported = _characters = 0
     _text_end: int | None = None
 
     def __post_init__(self) -> None:
-        words = self.tokenizer
-        self._searched = IncrementalDetokenizer(words, self.prompt) if words and self.stop else None
-        self._stream = IncrementalDetokenizer(words, self.prompt) if words else None
+        words, start = self.tokenizer, (self.prompt, self.lead)
+        self._searched = IncrementalDetokenizer(words, *start) if words and self.stop else None
+        self._stream = IncrementalDetokenizer(words, *start) if words else None
         self._text_start = len(self._searched.settled()) if self._searched and self.prompt else 0
 
     def feed(self, state: Continuation) -> None:
@@ -67,7 +69,12 @@ class OutputBuilder:
     def finish(self, state: Continuation) -> Hypothesis:
         self.feed(state)
         ids = [*self.prompt, *state.ids[: self._shown(state)]]
-        text = self.tokenizer.decode(ids)[: self._text_end] if self.tokenizer else None
+        words = self.tokenizer
+        text = (
+            IncrementalDetokenizer(words, ids, self.lead).text()[: self._text_end]
+            if words
+            else None
+        )
         if not self.stopped:
             return Hypothesis(text, ids, state.score, state.finish_reason or "length")
         score = sum(state.log_probs[: self._seen]) if state.log_probs else state.score

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import secrets
 import sys
 import traceback
@@ -82,13 +83,14 @@ class PreparedCall:
         inputs: Sequence[Any],
         keywords: Mapping[str, Any],
     ) -> None:
-        self.encoder, self.inputs = encoder, inputs
+        self.inputs = inputs
         self._merged = merged = defaults.merge(keywords)
         self.spellings = merged.settings.spellings()
         with restated(self.spellings):
             self.resolved = merged.resolve(encoder.vocabulary)
         check_fit(self.resolved, encoder)
         self.settings = settings = self.resolved.settings
+        self.encoder = encoder.under(settings)
 
         self.options = dict(self.resolved.engine)
         """As the engine takes them."""
@@ -153,6 +155,28 @@ class PreparedCall:
         tokenizer = self.encoder.tokenizer
         starts = tokenizer is not None and row.tokens[0] == tokenizer.special_id("bos_token")
         return row.tokens[1:] if starts else row.tokens
+
+    def lead(self, index: int, row: Input) -> Sequence[int]:
+        """Ids that stand in for the prompt when the new ones are decoded, or none.
+
+        SentencePiece drops the space at the start of a text, which a continuation must keep. A
+        chat's reply is a text of its own.
+        """
+        tokenizer = self.encoder.tokenizer
+        if tokenizer is None or self.encoder.spec.kind != "decoder":
+            return ()
+        if kinds.is_conversation(self.inputs[index]) or self.shown_prompt(row):
+            return ()
+        word, alone = self._word
+        prompts = (row.tokens[-4:], [*self.settings.value("static_prompt", ()), *row.tokens])
+        return word if any(tokenizer.decode([*ids, *word]) != alone for ids in prompts) else ()
+
+    @functools.cached_property
+    def _word(self) -> tuple[list[int], str]:
+        """The ids and the text of some word."""
+        assert self.encoder.tokenizer
+        ids = self.encoder.tokenizer.encode("a")
+        return ids, self.encoder.tokenizer.decode(ids)
 
     def warn_if_cut(self, results: Sequence[Result]) -> None:
         """Warns if a length limit that nobody chose cut any of them."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -27,7 +27,7 @@ from fast_generation.options.layers import Settings
 from fast_generation.options.tokens import Vocabulary
 from fast_generation.runtime.states import States
 from fast_generation.spec import Spec, Stack
-from fast_generation.text import Tokenizer
+from fast_generation.text import Tokenizer, languages
 
 _RELATIVE_OFFSET = 128  # dialogue_encode's max_response_len
 
@@ -107,6 +107,22 @@ class PromptEncoder:
     any_length: bool = False
     end_token: int | None = None
     """The model's own, which closes an encoder's source if there is no tokenizer to say so."""
+    template_values: Mapping[str, Any] | None = None
+
+    def under(self, settings: Settings) -> PromptEncoder:
+        """The encoder that honours these settings' `src_lang` and `chat_template_kwargs`."""
+        encoder = self
+        if code := settings.checked("src_lang"):
+            tokenizer = languages.with_source(self.need_tokenizer("src_lang", code), code)
+            encoder = replace(encoder, tokenizer=tokenizer)
+        if values := settings.checked("chat_template_kwargs"):
+            if self.spec.kind == "prefix_lm":
+                message = " needs a chat template, and a prefix LM uses none"
+                raise InvalidValueError(
+                    OptionName("chat_template_kwargs"), message, code="not_applicable"
+                )
+            encoder = replace(encoder, template_values=values)
+        return encoder
 
     @property
     def decoder(self) -> Stack:
@@ -134,10 +150,18 @@ class PromptEncoder:
             return [*tokenizer.head, *self.continuation("static_prompt", text, target=False)]
 
         unknown = tokenizer.special_id("unk_token")
-        return Vocabulary(self.decoder.vocab_size, unknown, tokenizer.token_id, encode)
+        target = functools.partial(languages.target_option, tokenizer)
+        return Vocabulary(self.decoder.vocab_size, unknown, tokenizer.token_id, encode, target)
 
     def _encode(
-        self, name: Subject, text: str, most: int, *, keep_end: bool = False, target: bool = False
+        self,
+        name: Subject,
+        text: str,
+        most: int,
+        *,
+        keep_end: bool = False,
+        target: bool = False,
+        encode: Callable[[str], list[int]] | None = None,
     ) -> list[int]:
         """Encodes text. If it has far more than `most` tokens, only its start or end is read."""
         tokenizer = self.need_tokenizer(name, text)
@@ -147,7 +171,7 @@ class PromptEncoder:
         except UnicodeEncodeError as error:
             message = f" is {kinds.show(text)}, which is no valid text"
             raise InvalidValueError(mention(name), message) from error
-        encode = tokenizer.encode_target if target else tokenizer.encode
+        encode = encode or (tokenizer.encode_target if target else tokenizer.encode)
         return limits.encode_enough(encode, text, most, keep_end)
 
     def need_tokenizer(self, name: Subject, value: object) -> Tokenizer:
@@ -201,14 +225,14 @@ class PromptEncoder:
         return int(min(self.spec.encoder.max_positions, trained or float("inf")))
 
     @blamed_on(option="text")
-    def tokenize(self, text: Any, defaults: Settings) -> list[int]:
+    def tokenize(self, text: Any, settings: Settings) -> list[int]:
         if not (isinstance(text, str) or kinds.is_conversation(text)):
             message = f" is {kinds.show(text)}; it must be a string, or a list of chat messages"
             raise InvalidTypeError(OptionName("text"), message)
-        framed, title = not defaults.value("static_prompt"), defaults.value("title")
-        return list(
-            replace(self, any_length=True).row("text", text, framed=framed, title=title).tokens
-        )
+        refuse_idle_text_options(settings, [text])
+        framed, title = not settings.value("static_prompt"), settings.value("title")
+        encoder = replace(self.under(settings), any_length=True)
+        return list(encoder.row("text", text, framed=framed, title=title).tokens)
 
     def detokenize(self, ids: Any) -> str:
         ids = [self.vocabulary.id_of("ids", token) for token in kinds.IDS.check("ids", ids)]
@@ -256,8 +280,10 @@ class PromptEncoder:
             with no_fork:
                 from fast_generation.text import chat
 
-            text = chat.render(self.need_tokenizer(name, item), item)
-            body = self._encode(name, text, self._positions, keep_end=keep_end)
+            tokenizer = self.need_tokenizer(name, item)
+            text = chat.render(tokenizer, item, self.template_values)
+            encode = functools.partial(chat.encode, tokenizer)
+            body = self._encode(name, text, self._positions, keep_end=keep_end, encode=encode)
         else:
             body, end = item, self.closing_tokens
             if end and body[-len(end) :] == end:
@@ -346,6 +372,17 @@ class PromptEncoder:
                 break
         tokens = [*head, *(token for ids, _ in turns for token in ids), start]
         return tokens, [*[0] * len(head), *(role for ids, role in turns for _ in ids), 0]
+
+
+def refuse_idle_text_options(settings: Settings, inputs: Sequence[Any]) -> None:
+    """Refuses a call's own option for the tokenizer if none of its inputs would use it."""
+    for name, what, uses in (
+        ("src_lang", "text", lambda item: isinstance(item, str)),
+        ("chat_template_kwargs", "chat messages", kinds.is_conversation),
+    ):
+        if settings.given(name) and settings.value(name) and inputs and not any(map(uses, inputs)):
+            message = f"={kinds.show(settings.value(name))} applies only to inputs that are {what}"
+            raise InvalidValueError(OptionName(name), message, code="not_applicable")
 
 
 def refuse_truncation_of_ids(truncate: bool | int | None, spec: Spec) -> None:

@@ -22,10 +22,16 @@ from fast_generation.errors import (
     restated,
 )
 from fast_generation.options.defaults import Defaults
-from fast_generation.options.definition import SCORING
+from fast_generation.options.definition import OPTIONS, SCORING
 from fast_generation.options.layers import Layer, Settings, given_settings
+from fast_generation.options.tokens import read_language
 from fast_generation.results import Scored
-from fast_generation.runtime.prompt_encoder import PromptEncoder, as_list, one_for_each
+from fast_generation.runtime.prompt_encoder import (
+    PromptEncoder,
+    as_list,
+    one_for_each,
+    refuse_idle_text_options,
+)
 from fast_generation.runtime.states import take_states
 from fast_generation.runtime.windows import Windows
 
@@ -41,7 +47,6 @@ class ScoringCall:
         targets: Any,
         options: dict[str, Any],
     ) -> None:
-        self._encoder, self._defaults = encoder, defaults.settings
         inputs, options = take_states(inputs, options)
         self.inputs, self._targets = as_list("inputs", inputs), None
         if targets is not None:
@@ -58,14 +63,19 @@ class ScoringCall:
                     OptionName(keyword),
                     f"={kinds.show(value)} does not apply here; "
                     "scoring takes truncate, and an encoder-decoder's decoder_start_token_id, "
-                    "as well as cache_salt",
+                    "as well as cache_salt, chat_template_kwargs, src_lang and tgt_lang",
                     code="not_applicable",
                 )
-        merged = Settings(self._defaults | given)
+        self._settings = merged = Settings(defaults.settings | given)
+        self._encoder = encoder.under(merged)
+        refuse_idle_text_options(merged, self.inputs)
+        read_language(merged, encoder.vocabulary)
         # An export's `truncate` is meant for its graph's prompts, and does not cut a scored text.
         cuts = "truncate" in merged.spellings(Layer.DEFAULTS)
         self._truncate = merged.checked("truncate") if cuts else None
-        self._options = {name: merged.checked(name) for name in SCORING if name != "truncate"}
+        self._options = {
+            name: merged.checked(name) for name in SCORING if OPTIONS[name].stage == "engine"
+        }
 
     def scores(self, engine: Engine) -> Generator[Scored, None, None]:
         pairs = _values(self._submit(engine, {"task": "score"}, self._row))
@@ -110,9 +120,9 @@ class ScoringCall:
         name, encoder = InputName(index, "target"), self._encoder
         ids = encoder.continuation(name, target)
         if isinstance(target, str) and encoder.spec.kind != "decoder":
-            first = self._defaults.value("forced_bos_token_id")
+            first = self._settings.value("forced_bos_token_id")
             head: Sequence[int] = encoder.need_tokenizer(name, target).head
-            ends = np.atleast_1d(self._defaults.value("eos_token_id", [])).tolist()
+            ends = np.atleast_1d(self._settings.value("eos_token_id", [])).tolist()
             ids = [*(head if first is None else [first]), *ids, *ends[:1]]
         if not ids:
             raise InvalidValueError(

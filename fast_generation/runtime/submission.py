@@ -55,6 +55,10 @@ class Submission:
         """An input as the engine got it: its `tokens`, and its forced `prefix`."""
         return self._row(index)
 
+    def continues_text(self, index: int) -> bool:
+        """Whether an input's result goes on from its prompt's text, and keeps its first space."""
+        return bool(self._call.lead(index, self._row(index)))
+
     def cancel(self) -> None:
         """Stops the inputs that have not ended, and frees their memory."""
         self._cancelled = True

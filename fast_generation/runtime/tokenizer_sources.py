@@ -98,7 +98,7 @@ def save_tokenizer(tokenizer: text.Tokenizer, source: Any, facts: ModelFacts, fo
     else:
         for path in _own_files(tokenizer):
             shutil.copyfile(path, folder / path.name)
-    _bring_unsplit_tokens(tokenizer, folder)
+    _complete_config(tokenizer, folder)
     refusal = ValueError(
         f"tokenizer is a {type(source).__name__}, whose saved files do not give its own ids "
         "without PaddleNLP; pass a folder with a tokenizer.json, or leave it out and use ids"
@@ -124,14 +124,19 @@ def _words_json(tokenizer: WordTokenizer) -> bytes:
 
 
 def _own_files(tokenizer: text.Tokenizer) -> list[Path]:
-    home = tokenizer.files.path(*text.VOCABULARIES).parent
-    return [path for path in text.files_in(home) if path.is_file()]
+    home = tokenizer.files.folder
+    return [path for path in text.files_in(home) if path.is_file()] if home else []
 
 
-def _bring_unsplit_tokens(tokenizer: text.Tokenizer, folder: Path) -> None:
-    """Copies the file of special tokens that PLATO's config names, which may lie anywhere."""
+def _complete_config(tokenizer: text.Tokenizer, folder: Path) -> None:
+    """Brings what lies elsewhere: PLATO's file of special tokens, and a class in config.json."""
     path = folder / "tokenizer_config.json"
     config = json.loads(path.read_bytes()) if path.is_file() else {}
+    if (name := tokenizer.files.config.get("tokenizer_class")) and not config.get(
+        "tokenizer_class"
+    ):
+        config["tokenizer_class"] = name
+        path.write_text(json.dumps(config))
     if listed := tokenizer.files.find(config.get("special_tokens_file") or ""):
         shutil.copyfile(listed, folder / _UNSPLIT)
         path.write_text(json.dumps(config | {"special_tokens_file": _UNSPLIT}))

@@ -9,7 +9,7 @@ from typing import Any
 from fast_generation.errors import InvalidTypeError
 from fast_generation.text.base import Tokenizer
 from fast_generation.text.files import TokenizerFiles
-from fast_generation.text.kinds import kind_of, kind_of_name
+from fast_generation.text.kinds import DEFAULT_SPECIAL, kind_of, kind_of_name
 
 __all__ = ["FILES", "VOCABULARIES", "Tokenizer", "adopt_tokenizer", "files_in", "read_tokenizer"]
 
@@ -44,7 +44,8 @@ def read_tokenizer(folder: Path, library: str, family: str) -> Tokenizer | None:
     """Reads the tokenizer in `folder`, if any. `family` chooses the class if no file names it."""
     try:
         files = TokenizerFiles(folder, library)
-        return _build(files, kind_of(files, family)) if files.find(*VOCABULARIES) else None
+        kind = kind_of(files, family)
+        return _build(files, kind) if kind == "byt5" or files.find(*VOCABULARIES) else None
     except Exception as error:  # a setting of the wrong type can raise anything
         cause = str(error)
         if isinstance(error, KeyError):
@@ -74,7 +75,7 @@ def adopt_tokenizer(own: Any, family: str) -> Tokenizer | None:
             "it must be a folder, a hub name or a PaddleNLP tokenizer",
             option="tokenizer",
         )
-    if kind_of_name(type(own).__name__) in _CHINESE:
+    if kind_of_name(type(own).__name__) in (*_CHINESE, "llama3"):
         with tempfile.TemporaryDirectory() as folder:
             own.save_pretrained(folder)
             return read_tokenizer(Path(folder), "paddlenlp", family)
@@ -90,18 +91,34 @@ def _build(files: TokenizerFiles, kind: str) -> Tokenizer:
 
         tokenizer: Tokenizer = getattr(chinese, _CHINESE[kind])(files, kind)
         return tokenizer
-    own_pieces = kind in ("t5", "pegasus", "mbart", "mbart50") or (
-        kind == "llama" and files.find("sentencepiece.bpe.model")
-    )
-    if kind == "marian" or (own_pieces and not files.find("tokenizer.json")):
-        from fast_generation.text.pieces import MarianTokenizer, PieceTokenizer
+    if kind == "byt5":
+        from fast_generation.text.byt5 import ByteTokenizer
 
-        return (MarianTokenizer if kind == "marian" else PieceTokenizer)(files, kind)
-    if kind not in ("gpt2", "bart", "qwen2", "llama", "t5", "pegasus", "mbart", "mbart50"):
-        if not files.find("tokenizer.json"):
-            name = files.config.get("tokenizer_class", kind)
+        return ByteTokenizer(files, kind)
+    converted = files.find("tokenizer.json")
+    if name := _class_of_pieces(files, kind, bool(converted)):
+        from fast_generation.text import pieces
+
+        of_pieces: Tokenizer = getattr(pieces, name)(files, kind)
+        return of_pieces
+    if kind not in DEFAULT_SPECIAL:
+        if not converted:
+            name = files.config.get("tokenizer_class") or kind
             raise ValueError(f"its class {name} is not supported without a tokenizer.json")
         kind = ""
     from fast_generation.text.huggingface import LibraryTokenizer
 
     return LibraryTokenizer(files, kind)
+
+
+def _class_of_pieces(files: TokenizerFiles, kind: str, converted: bool) -> str | None:
+    """The name of the class, if SentencePiece itself runs this tokenizer."""
+    if kind in ("marian", "m2m100"):
+        return "MarianTokenizer" if kind == "marian" else "M2M100Tokenizer"
+    if converted:
+        return None
+    if kind in ("t5", "pegasus", "mbart", "mbart50", "nllb") or (
+        kind == "llama" and files.find("sentencepiece.bpe.model")
+    ):
+        return "PieceTokenizer"
+    return "BareTokenizer" if kind in ("", "gemma") and files.find("tokenizer.model") else None

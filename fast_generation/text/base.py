@@ -10,6 +10,8 @@ from fast_generation.text.files import TokenizerFiles
 
 INCOMPLETE = "\ufffd"  # what an incomplete UTF-8 character decodes to
 BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")  # SentencePiece's token for a single byte
+# Byte-level vocabularies spell a visible byte as itself, and these from U+0100 on.
+INVISIBLE_BYTES = (*range(33), *range(127, 161), 173)
 
 _SPACED = (" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're")
 _START_OF_SPACED = re.compile(r" [ n'rv]*\Z")
@@ -21,8 +23,8 @@ class Tokenizer(ABC):
     """The special tokens before and after an input's text."""
     cleans_spaces = False
 
-    def __init__(self, files: TokenizerFiles, **default_special: str) -> None:
-        self.files = files
+    def __init__(self, files: TokenizerFiles, kind: str = "", **default_special: str) -> None:
+        self.files, self.kind = files, kind
         self.special = default_special | files.special_tokens()
         """The special tokens by role, such as {"eos_token": "</s>"}."""
 
@@ -44,6 +46,14 @@ class Tokenizer(ABC):
     def encode_target(self, text: str) -> list[int]:
         """Encodes text for the decoder, which may have a vocabulary of its own."""
         return self.encode(text)
+
+    def encode_plain(self, text: str) -> list[int]:
+        """Encodes the names of special and added tokens as any other text."""
+        return self.encode(text)
+
+    def added_tokens(self) -> dict[str, bool]:
+        """The tokens that are never split, and whether each is special."""
+        return dict.fromkeys(self.special.values(), True)
 
     def decode(self, ids: Sequence[int]) -> str:
         return self._clean(self._join(ids))
@@ -79,6 +89,7 @@ class VocabularyTokenizer(Tokenizer):
         special |= {token["content"] for token in added.values() if token.get("special")}
         self._hidden = special & self._ids.keys()
         whole = self._hidden | {token["content"] for token in added.values()}
+        self._is_special = {token: token in self._hidden for token in whole}
         self._whole = re.compile(f"({'|'.join(map(re.escape, sorted(whole, key=len)[::-1]))})")
         self._described = {token["content"]: token for token in self.files.described_tokens()}
         self._unknown = self.token_id(self.special["unk_token"])
@@ -102,6 +113,12 @@ class VocabularyTokenizer(Tokenizer):
             if part:
                 tokens += [part] if index % 2 else self._split(part)
         return self._look_up(tokens)
+
+    def encode_plain(self, text: str) -> list[int]:
+        return self._look_up(self._split(text))
+
+    def added_tokens(self) -> dict[str, bool]:
+        return self._is_special
 
     def token_id(self, token: str) -> int:
         return self._ids[token]

@@ -16,6 +16,7 @@ import jinja2.sandbox
 
 from fast_generation.common.files import LARGEST_SETTINGS
 from fast_generation.errors import InvalidValueError, OptionName
+from fast_generation.text import control_tokens
 from fast_generation.text.base import Tokenizer
 
 Messages = Sequence[Mapping[str, Any]]
@@ -49,11 +50,20 @@ def _compile(source: str, library: str) -> jinja2.Template:
     return sandbox.from_string(source)
 
 
+@functools.lru_cache(16)
+def _literals(source: str) -> list[str]:
+    """The texts that a template can write of its own."""
+    tree = _compile(source, "transformers").environment.parse(source)
+    texts = [node.data for node in tree.find_all(jinja2.nodes.TemplateData)]
+    return texts + [str(node.value) for node in tree.find_all(jinja2.nodes.Const)]
+
+
 def _template(tokenizer: Tokenizer) -> Any:
     files = tokenizer.files
-    if files.find("chat_template.jinja"):
+    template: Any = files.library == "paddlenlp" and files.json("chat_template.json")
+    if not template and files.find("chat_template.jinja"):
         return files.text("chat_template.jinja", LARGEST_SETTINGS)
-    template = files.config.get("chat_template") or files.json("chat_template.json")
+    template = template or files.config.get("chat_template") or files.json("chat_template.json")
     if isinstance(template, list):
         return {entry["name"]: entry["template"] for entry in template}.get("default")
     if isinstance(template, dict):
@@ -61,7 +71,7 @@ def _template(tokenizer: Tokenizer) -> Any:
     return vars(template) if hasattr(template, "conversation") else template
 
 
-def _render_turns(template: Mapping[str, Any], messages: Messages) -> str:
+def _render_turns(template: Mapping[str, Any], messages: Messages, given: Mapping[str, Any]) -> str:
     """Renders PaddleNLP's older form, with templates for the system, a past turn and the query."""
     roles = [message["role"] for message in messages]
     if roles != ["user", "assistant"] * (len(roles) // 2) + ["user"]:
@@ -72,7 +82,8 @@ def _render_turns(template: Mapping[str, Any], messages: Messages) -> str:
         _refuse("it takes one message only")
 
     def fill(source: str, **values: object) -> str:
-        return _compile(source, "paddlenlp").render(length=turns + 1, is_training=False, **values)
+        usual = {"length": turns + 1, "is_training": False}
+        return _compile(source, "paddlenlp").render({**given, **usual, **values})
 
     text = fill(template.get("system") or "")
     for index in range(turns):
@@ -82,19 +93,37 @@ def _render_turns(template: Mapping[str, Any], messages: Messages) -> str:
     return text + fill(template.get("query") or "{{query}}", query=query, index=turns)
 
 
-def render(tokenizer: Tokenizer, messages: Messages) -> str:
-    """Renders the prompt that asks for the assistant's next message."""
+def render(
+    tokenizer: Tokenizer, messages: Messages, values: Mapping[str, Any] | None = None
+) -> str:
+    """Renders the prompt that asks for the assistant's next message, as text for `encode`.
+
+    `values` are further variables of the template.
+    """
     if not (template := _template(tokenizer)):
         message = " need a chat template, and this model has none; use generate"
         raise InvalidValueError(OptionName("messages"), message, code="no_chat")
+    usual: dict[str, Any] = {"add_generation_prompt": True, **tokenizer.special}
+    if tokenizer.files.library == "transformers":
+        usual |= {"tools": None, "documents": None}
+        messages = [{k: v for k, v in message.items() if v is not None} for message in messages]
+    given = {**(values or {}), "messages": messages}
     try:
+        if control_tokens.are_sanitized(tokenizer):
+            literals = _literals(template) if isinstance(template, str) else ()
+            given = control_tokens.marked(tokenizer, literals, given)
         if isinstance(template, dict):
-            return _render_turns(template, messages)
+            return _render_turns(template, given.pop("messages"), given)
         if isinstance(template, str):
             template = _compile(template, tokenizer.files.library)
-        return str(
-            template.render(messages=messages, add_generation_prompt=True, **tokenizer.special)
-        )
+        return str(template.render(usual | given))
     except Exception as error:  # a template is a program, and can raise anything
         message = f"the model's chat template failed on messages: {error}"
         raise InvalidValueError(message, option="messages") from None
+
+
+def encode(tokenizer: Tokenizer, text: str) -> list[int]:
+    """The ids of what `render` gave."""
+    if control_tokens.are_sanitized(tokenizer):
+        return control_tokens.encode_marked(tokenizer, text)
+    return tokenizer.encode(text)

@@ -29,14 +29,17 @@ def blaming(what: object) -> Iterator[None]:
 
 class TokenizerFiles:
     def __init__(self, folder: Path | None, library: str) -> None:
-        self._folder = folder
+        self.folder = folder
         self.library = library
         self.config = self.json("tokenizer_config.json")
-        if "added_tokens_decoder" not in self.config:
+        described = self.config.get("added_tokens_decoder")
+        if described is None or (library == "paddlenlp" and not described):
             self.config |= self.json("special_tokens_map.json")
+        if library == "transformers" and not self.config.get("tokenizer_class"):
+            self.config["tokenizer_class"] = self.json("config.json").get("tokenizer_class")
 
     def find(self, *names: str) -> Path | None:
-        return find_file(self._folder, names) if self._folder else None
+        return find_file(self.folder, names) if self.folder else None
 
     def path(self, *names: str) -> Path:
         """Returns the first of these files that exists, after checking that it can be read."""
@@ -61,12 +64,20 @@ class TokenizerFiles:
         return self.text(name).removesuffix("\n").split("\n")
 
     def special_tokens(self) -> dict[str, str]:
-        return {role: _content(self.config[role]) for role in _ROLES if self.config.get(role)}
+        """By role. A model may have roles of its own, such as Gemma's `boi_token`."""
+        named = {role: self.config.get(role) for role in _ROLES}
+        if self.library == "transformers":
+            named |= {
+                k: v for k, v in self.config.items() if k.endswith("_token") and isinstance(v, str)
+            }
+            for key in ("extra_special_tokens", "model_specific_special_tokens"):
+                named |= own if isinstance(own := self.config.get(key), dict) else {}
+        return {role: _content(token) for role, token in named.items() if token}
 
     def extra_special_tokens(self) -> list[str]:
         tokens = self.config.get("additional_special_tokens") or []
         extra = self.config.get("extra_special_tokens") or []
-        return [*map(_content, tokens), *(extra.values() if isinstance(extra, dict) else extra)]
+        return [*map(_content, [*tokens, *(extra.values() if isinstance(extra, dict) else extra)])]
 
     def added_tokens(self) -> dict[int, dict[str, Any]]:
         """Maps each added token's id to the fields of a `tokenizers.AddedToken`."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from fast_generation.text.base import Tokenizer
 from fast_generation.text.files import TokenizerFiles
+from fast_generation.text.kinds import kind_of_name
 
 
 class PaddleTokenizer(Tokenizer):
@@ -15,7 +16,7 @@ class PaddleTokenizer(Tokenizer):
         files.config = own.special_tokens_map | {"model_max_length": own.model_max_length}
         if template := getattr(own, "chat_template", None):
             files.config["chat_template"] = template
-        super().__init__(files)
+        super().__init__(files, kind_of_name(type(own).__name__))
         self._own = own
         self._hidden = set(own.all_special_ids)
         self._size = len(own)

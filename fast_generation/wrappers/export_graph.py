@@ -59,16 +59,18 @@ def trace(
     names: Sequence[str],
     changes: Mapping[str, Any],
     closing_tokens: list[int],
+    layout_changes: Mapping[str, Any] | None = None,
 ) -> Graph:
     """Traces `call`, which takes the inputs in `names` and runs `fused` once.
 
-    `changes` override the op's options. `closing_tokens` are those that `load` keeps when it
-    truncates a source; they replace the layer's choice, which knows no tokenizer.
+    `changes` override the op's options, and `layout_changes` its layout. `closing_tokens` are those
+    that `load` keeps when it truncates a source; they replace the layer's choice, which knows no
+    tokenizer.
     """
     seen: dict[str, Any] = {}
 
     def before(_: object, attributes: tuple[dict[str, Any], dict[str, Any]]) -> Any:
-        options, layout = attributes[0] | dict(changes), dict(attributes[1])
+        options, layout = attributes[0] | dict(changes), attributes[1] | dict(layout_changes or {})
         # A model whose pad id is missing or is its end token gets -1 as the pad id. Otherwise the
         # graph could not take rows of different lengths.
         padless = layout.get("pad_token_id") in (None, *options.get("eos_token_id", ()))

@@ -73,7 +73,7 @@ def plan_source(
         lambda **tensors: run(fused, WrapperCall(tensors, settings, layout)),
         _input_names(["input_ids"], inputs, allowed, spec, options),
         _SCORED | {name: call.options[name] for name in kept},
-        contents.encoder.closing_tokens,
+        call.encoder.closing_tokens,
     )
 
 
@@ -97,8 +97,10 @@ def plan_wrapper(
     scored = {} if "return_scores" in given else _SCORED
     if fused.spec.encoder and given.value("truncate") is True:  # the tokenizer may lower the limit
         options = {**options, given["truncate"].keyword: encoder.token_limit(True, 0)}
+    # As in `load`, UNIMO's start token has position 0, which is what its tokenizer gives it.
+    layout = {"restart_positions": True} if facts.family == "unimo" else {}
     graph = trace(
-        fused, functools.partial(forward, **options), names, scored, encoder.closing_tokens
+        fused, functools.partial(forward, **options), names, scored, encoder.closing_tokens, layout
     )
     if not getattr(wrapper, "output_time_major", True):
         graph.ids_axes[:2] = graph.ids_axes[1::-1]

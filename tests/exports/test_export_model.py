@@ -124,8 +124,9 @@ def test_further_inputs(tmp_path):
     assert predicted(tmp_path, ROWS, **more)[0] == ids_of(expected)
 
 
-def test_a_prefix_lms_layer_takes_the_tokenizers_positions(tmp_path):
-    fg.export_model(harness.wrapper("unimo"), tmp_path, inputs=["position_ids"], **harness.GREEDY)
+@pytest.mark.parametrize("inputs", [[], ["position_ids"]])
+def test_a_prefix_lms_layer_takes_the_tokenizers_positions(inputs, tmp_path):
+    fg.export_model(harness.wrapper("unimo"), tmp_path, inputs=inputs, **harness.GREEDY)
     expected = fg.load(tiny.shared("unimo")).generate(ROWS, **harness.GREEDY)
     assert predicted(tmp_path, ROWS)[0] == ids_of(expected)
     assert ids_of(fg.load(tmp_path).generate(ROWS)) == ids_of(expected)

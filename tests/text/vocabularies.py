@@ -5,6 +5,8 @@ import json
 
 import sentencepiece
 
+from fast_generation.text.languages import CODES
+
 CORPUS = [
     "今天天气很好，我们一起去公园散步吧！",
     "深度学习是机器学习的一个分支。你喜欢什么电影？",
@@ -93,7 +95,7 @@ def paddle_tokenizer(kind, folder):
     return type(tokenizer).from_pretrained(str(folder))
 
 
-def train_llama_pieces(path):
+def train_llama_pieces(path, **settings):
     return train_pieces(
         path,
         model_type="bpe",
@@ -101,4 +103,21 @@ def train_llama_pieces(path):
         byte_fallback=True,
         normalization_rule_name="identity",
         remove_extra_whitespaces=False,
+        **settings,
     )
+
+
+def write_translator(name, folder):
+    """The vocabulary of "m2m_100" or "nllb". Gives its tokenizer's config."""
+    pieces = train_pieces(folder / "sentencepiece.bpe.model", model_type="bpe", vocab_size=260)
+    if name == "nllb":
+        languages = ["deu_Latn", "eng_Latn", "fra_Latn", "zho_Hans"]
+        added = enumerate([*languages, "<mask>"], len(pieces) + 1)
+        return {
+            "tokenizer_class": "NllbTokenizer",
+            "additional_special_tokens": languages,
+            "added_tokens_decoder": {i: {"content": t, "special": True} for i, t in added},
+        }
+    tokens = ["<s>", "<pad>", "</s>", "<unk>", *reversed(pieces[3:-1])]
+    write_json(folder / "vocab.json", {token: index for index, token in enumerate(tokens)})
+    return {"additional_special_tokens": [f"__{code}__" for code in CODES["m2m100"]]}

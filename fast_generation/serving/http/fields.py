@@ -8,7 +8,7 @@ from typing import Any
 
 from fast_generation.common import kinds
 from fast_generation.options.definition import NAMES
-from fast_generation.options.foreign import UNSUPPORTED, advice_for
+from fast_generation.options.foreign import WAIVABLE, advice_for
 from fast_generation.serving import limits
 from fast_generation.serving.http.errors import ApiError
 from fast_generation.serving.http.inputs import read_messages, read_prompts, show
@@ -104,7 +104,7 @@ def _check_names(fields: dict[str, Any], chat: bool) -> None:
     own, foreign = (_FOR_CHAT, _FOR_TEXT) if chat else (_FOR_TEXT, _FOR_CHAT)
     known = {*_SHARED, *own, *_OPTIONS, *_WITHOUT_EFFECT, *_CANNOT}
     for name, value in fields.items():
-        if name not in known and not (name in UNSUPPORTED and value is None):
+        if name not in known and not (name in WAIVABLE and value is None):
             advice = advice_for(name, known) or "leave it out"
             if name in foreign:
                 advice = f"it belongs to /v1/{'' if chat else 'chat/'}completions"
@@ -135,7 +135,7 @@ def _read_options(fields: dict[str, Any], request: CompletionRequest) -> None:
     _read_within(fields, "top_p", kinds.NUMBER, 0, 1)
     for name, value in fields.items():
         unset = value is None and name in _OPENAI_OPTIONS
-        if (name in _OPTIONS or name in UNSUPPORTED) and not unset and name != "prediction":
+        if (name in _OPTIONS or name in WAIVABLE) and not unset and name != "prediction":
             _check_size(name, value)
             request.options[name] = value
     request.prediction = _predicted_text(fields.get("prediction"))

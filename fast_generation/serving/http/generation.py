@@ -104,7 +104,10 @@ class Generation:
             if not (request.chat or isinstance(prompt, str)):
                 prompt = self._model.generator.detokenize(prompt)
             self._begun[choice] = LogprobsBuilder(
-                self._model.token_bytes, request.chat, len(prompt)
+                self._model.token_bytes,
+                request.chat,
+                len(prompt),
+                not self._submission.continues_text(event.index),
             )
             text = prompt + text if request.echo else text
         logprobs = self._begun[choice].list(event.ids, event.logprobs) if event.logprobs else None

@@ -7,12 +7,10 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from fast_generation.text.base import BYTE_TOKEN, INCOMPLETE, Tokenizer
+from fast_generation.text.base import BYTE_TOKEN, INCOMPLETE, INVISIBLE_BYTES, Tokenizer
 
 _IMPOSSIBLE = -9999.0  # OpenAI's stand-in for minus infinity, which JSON lacks
-# Byte-level vocabularies spell a visible byte as itself, and the others from U+0100 on.
-_INVISIBLE = [*range(33), *range(127, 161), 173]
-_TO_LATIN_1 = {256 + index: byte for index, byte in enumerate(_INVISIBLE)}
+_TO_LATIN_1 = {256 + index: byte for index, byte in enumerate(INVISIBLE_BYTES)}
 
 
 class TokenBytes:
@@ -49,10 +47,11 @@ def _name(spelling: bytes) -> str:
 class LogprobsBuilder:
     """Builds the `logprobs` object of one choice, whose tokens come a few at a time."""
 
-    def __init__(self, token_bytes: TokenBytes, chat: bool, offset: int) -> None:
+    def __init__(self, token_bytes: TokenBytes, chat: bool, offset: int, first: bool) -> None:
+        """`first` says that the tokens start a text, and do not continue the prompt's."""
         self._token_bytes, self._chat, self._offset = token_bytes, chat, offset
         self._characters = codecs.getincrementaldecoder("utf-8")("replace")
-        self._first = True
+        self._first = first
 
     def list(self, ids: Sequence[int], tops: Sequence[Any]) -> dict[str, Any]:
         tokens = []
