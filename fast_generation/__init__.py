@@ -62,8 +62,9 @@ def __getattr__(name: str) -> Any:
     except ModuleNotFoundError as error:
         if error.name not in _PADDLE:
             raise
+        extra = "[cpu] extra" + ", or [formers] for PaddleFormers" * (name == "accelerate")
         raise ModuleNotFoundError(
-            f"{name} needs Paddle and PaddleNLP: install fast_generation with its [cpu] extra",
+            f"{name} needs Paddle and PaddleNLP: install fast_generation with its {extra}",
             name=error.name,
         ) from error
     return globals()[name]
@@ -71,9 +72,15 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     """Only the names that can be imported here, since `help` and editors read each one."""
-    try:
-        has_paddle = all(map(importlib.util.find_spec, _PADDLE))
-    except ImportError:
-        has_paddle = False
-    usable = (n for n in __all__ if has_paddle or not _MODULE_OF[n].startswith("wrappers."))
+    has_paddle, has_paddlenlp = map(_is_installed, _PADDLE)
+    usable = [n for n in __all__ if not _MODULE_OF[n].startswith("wrappers.")]
+    if has_paddle:
+        usable += __all__ if has_paddlenlp else ["accelerate"]
     return sorted({*globals(), *usable})
+
+
+def _is_installed(package: str) -> bool:
+    try:
+        return importlib.util.find_spec(package) is not None
+    except ImportError:
+        return False

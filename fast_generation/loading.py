@@ -55,9 +55,9 @@ def load(
 ) -> Generator:
     """Packs a model for the engine.
 
-    `source` is a Hugging Face Hub name, a Hugging Face or PaddleNLP folder, a PaddleNLP model, or
-    an export's folder, which keeps the precision and the default options that it was made with.
-    `precision` is otherwise "float32" by default.
+    `source` is a Hugging Face Hub name, a Hugging Face folder, a model or folder of PaddleNLP or
+    PaddleFormers, or an export's folder, which keeps the precision and the default options that
+    it was made with. `precision` is otherwise "float32" by default.
     `tokenizer` is a folder, a hub name, a PaddleNLP tokenizer or the translation Transformer's
     vocabulary, and defaults to the source's own. A model without one works on ids. `threads`
     defaults to every CPU the process may use. `draft` guesses tokens for the real weights to check:
@@ -142,7 +142,9 @@ def open_source(
     words, facts = checkpoint_tokenizer(tokenizer, checkpoint), ModelFacts.of(checkpoint)
     spec = models.describe(checkpoint).spec
     encoder = facts.encoder(spec, words)
-    defaults = read_defaults(checkpoint.library, checkpoint.generation_config, bool(spec.encoder))
+    defaults = read_defaults(
+        checkpoint.conventions, checkpoint.generation_config, bool(spec.encoder)
+    )
     if verify and checkpoint.folder is None:
         # A live model does not run an `adapter` from a folder, so it is compared without that.
         own = checkpoint if origin.adapter is None else open_checkpoint(source)

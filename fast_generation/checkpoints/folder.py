@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fast_generation.checkpoints.checkpoint import Checkpoint, Library
+from fast_generation.checkpoints.checkpoint import Checkpoint, Layout, Library
 from fast_generation.checkpoints.pdparams import read_pdparams
 from fast_generation.checkpoints.safetensors_file import read_safetensors, safetensors_format
 from fast_generation.checkpoints.settings import paddlenlp_settings, transformers_settings
@@ -107,6 +108,20 @@ def _library(first_file: Path, config: dict[str, Any]) -> Library:
     return "paddlenlp" if is_paddle else "transformers"
 
 
+def is_formers(config: dict[str, Any]) -> bool:
+    """Whether PaddleFormers saved a config last. It removes transformers' signature."""
+    return "paddleformers_version" in config and "transformers_version" not in config
+
+
+def _formers_layout(first_file: Path, config: dict[str, Any], weights: Weights) -> Layout | None:
+    # Its early releases have PaddleNLP's models, whose keys start with the family.
+    if not is_formers(config) or any(key.startswith(f"{config['model_type']}.") for key in weights):
+        return None
+    if first_file.suffix == ".safetensors":
+        return "paddle" if safetensors_format(first_file) == "np" else "hugging_face"
+    return "paddle" if first_file.suffix == ".pdparams" else "hugging_face"
+
+
 def open_folder(folder: Path) -> Checkpoint:
     config = read_config(_require_file(folder, CONFIG_FILES))
     entry = _require_file(folder, WEIGHT_FILES)
@@ -116,9 +131,13 @@ def open_folder(folder: Path) -> Checkpoint:
             f"only {entry.name} can be read, so rename the file and remove the key"
         )
     weights = read_weights(folder, WEIGHT_FILES)
-    library = _library(next(iter(shards(entry))), config)
+    first_file, family = next(iter(shards(entry))), str(config["model_type"])
+    layout = _formers_layout(first_file, config, weights)
+    library: Library = "transformers" if layout else _library(first_file, config)
+    checkpoint = Checkpoint(library, family, config, {}, folder, weights, formers=layout)
     saved = find_file(folder, ["generation_config.json"])
-    settings = transformers_settings if library == "transformers" else paddlenlp_settings
+    settings = (
+        transformers_settings if checkpoint.conventions == "transformers" else paddlenlp_settings
+    )
     generation_config = settings(config, read_json(saved) if saved else None)
-    family = str(config["model_type"])
-    return Checkpoint(library, family, config, generation_config, folder, weights)
+    return replace(checkpoint, generation_config=generation_config)

@@ -1,4 +1,4 @@
-"""A PaddleNLP model in memory, or its state dict. Paddle itself is never imported here."""
+"""A model of PaddleNLP or PaddleFormers in memory, or its state dict. Paddle is not imported."""
 
 from __future__ import annotations
 
@@ -44,11 +44,25 @@ def open_state_dict(
     return Checkpoint("paddlenlp", family, dict(config), settings, None, weights)
 
 
+def package_of(model: object, class_name: str = "PretrainedModel") -> str | None:
+    """Which of Paddle's two libraries has a class of this name that `model` is an instance of."""
+    for base in type(model).__mro__:
+        package = base.__module__.partition(".")[0]
+        if base.__name__ == class_name and package in ("paddlenlp", "paddleformers"):
+            return package
+    return None
+
+
 def _is_a(model: object, class_name: str) -> bool:
-    return any(
-        base.__name__ == class_name and base.__module__.startswith("paddlenlp.")
-        for base in type(model).__mro__
-    )
+    return package_of(model, class_name) is not None
+
+
+def refuse_fleet(model: object) -> None:
+    if getattr(model, "is_fleet", False):
+        raise ValueError(
+            "the model is built on paddlefleet, whose layers are not implemented; load the folder "
+            "that its save_pretrained writes, or use the class whose name ends in Deprecated"
+        )
 
 
 def unwrap(model: Any) -> tuple[Any, Any]:
@@ -101,6 +115,7 @@ def open_model(source: Any) -> Checkpoint:
 
 
 def _open_plain(model: Any) -> Checkpoint:
+    refuse_fleet(model)
     if _is_a(model, "TransformerModel"):
         token_ids = {
             "bos_token_id": model.bos_id,
@@ -113,15 +128,19 @@ def _open_plain(model: Any) -> Checkpoint:
     if not _is_a(model, "PretrainedModel"):
         raise InvalidTypeError(
             f"source is of type {type(model).__name__}; it must be a Hugging Face Hub name, "
-            "a folder or a PaddleNLP model",
+            "a folder, or a model of PaddleNLP or PaddleFormers",
             option="source",
         )
     config = model.config.to_dict()
-    if sys.modules["paddlenlp"].__version__.startswith("2."):
+    of_formers = package_of(model) == "paddleformers"
+    if not of_formers and sys.modules["paddlenlp"].__version__.startswith("2."):
         config.pop("rope_scaling", None)  # PaddleNLP 2's Llama stores this key but ignores it
     for layer in model.sublayers():
         if type(layer).__name__ == "LayerNorm":
             config["live_norm_epsilon"] = layer._epsilon
     saved = getattr(model, "generation_config", None)
     settings = None if saved is None else saved.to_dict()
-    return open_state_dict(config["model_type"], config, model.state_dict(), settings)
+    checkpoint = open_state_dict(config["model_type"], config, model.state_dict(), settings)
+    return (
+        replace(checkpoint, library="transformers", formers="paddle") if of_formers else checkpoint
+    )

@@ -8,7 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from fast_generation.checkpoints.folder import library_of_config, read_config, read_weights
+from fast_generation.checkpoints.folder import (
+    is_formers,
+    library_of_config,
+    read_config,
+    read_weights,
+)
 from fast_generation.checkpoints.tuning import LoraPair, Tuning, refuse_variants
 from fast_generation.checkpoints.weights import Array, Weights
 from fast_generation.common import kinds
@@ -34,14 +39,16 @@ def read_lora(folder: Path) -> Tuning:
         if f"{module}.lora_B" in weights:
             pairs[f"{module}.weight"] = _take_pair(weights, module, scale)
     config = read_config(path) if (path := find_file(folder, ["config.json"])) else None
+    of_formers = is_formers(config or {})
     return Tuning(
         name,
-        library_of_config(config or {}) or "paddlenlp",
+        "transformers" if of_formers else library_of_config(config or {}) or "paddlenlp",
         pairs,
         weights,
         model_config=config,
         folder=folder,
         base=settings.get("base_model_name_or_path"),
+        of_formers=of_formers,
     )
 
 

@@ -83,7 +83,7 @@ def _open_saved(folder: Path, has_adapter: bool) -> Checkpoint:
     checkpoint = open_folder(folder)
     if has_adapter:
         return checkpoint
-    if own.name == peft.CONFIG and checkpoint.library == "transformers":
+    if own.name == peft.CONFIG and checkpoint.conventions == "transformers":
         _log.warning("%s holds a model and an adapter; as in transformers, it is applied", folder)
         return replace(checkpoint, tuning=open_tuning(folder))
     _log.warning(

@@ -68,6 +68,8 @@ class Tuning:
     base_revision: str | None = None
     is_live: bool = False
     """Whether it is part of a model in memory, whose own weights have the same names."""
+    of_formers: bool = False
+    """Whether its `model_config` says that PaddleFormers trained it."""
 
     def tensors(self) -> Weights:
         factors = {f"{key} factors": pair.left for key, pair in self.pairs.items()}

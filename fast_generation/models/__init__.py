@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from fast_generation.checkpoints import Checkpoint
 from fast_generation.checkpoints.weights import guarded
 from fast_generation.engine.packing import Packer
 from fast_generation.models import (
     bart,
+    formers,
     gpt,
     gptj,
     llama,
@@ -76,9 +78,14 @@ def describe(checkpoint: Checkpoint) -> Blueprint:
         return tuned.describe(checkpoint, describe)
     _refuse_other_designs(checkpoint)
     adapters = ADAPTERS[checkpoint.library]
+    library = "paddleformers" if checkpoint.formers else checkpoint.library
+    if checkpoint.formers:
+        adapters = {
+            name: partial(formers.describe, adapter=adapters[name]) for name in formers.FAMILIES
+        }
     if checkpoint.family not in adapters:
         raise ValueError(
-            f"model_type is {checkpoint.family!r}; for a {checkpoint.library} model "
+            f"model_type is {checkpoint.family!r}; for a {library} model "
             f"it must be one of {', '.join(sorted(adapters))}"
         )
     _refuse_shared_switches(checkpoint)
@@ -98,10 +105,11 @@ def _refuse_shared_switches(checkpoint: Checkpoint) -> None:
     """Refuses the unsupported config settings that can appear in a model of any family."""
     config = Config(checkpoint.config)
     quantization = config.get("quantization_config")
-    if checkpoint.library == "transformers":
+    if checkpoint.library == "transformers" and not checkpoint.formers:
         config.require(is_causal=True, per_layer_config={}, pruned_heads={})
-    elif isinstance(quantization, dict):  # PaddleNLP saves one even when it is off
-        quantization = quantization.get("weight_quantize_algo") or quantization.get("quant_type")
+    elif isinstance(quantization, dict):  # Paddle's libraries save one even when it is off
+        keys = ("weight_quantize_algo", "quant_type", "quant_method")
+        quantization = any(map(quantization.get, keys))
     else:
         quantization = None
     if quantization:

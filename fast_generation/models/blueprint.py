@@ -176,7 +176,7 @@ class Blueprint:
     ) -> None:
         """Adds a stack's layers. `modules` maps each part to its key in `<container>.<index>`."""
         self.containers[self.key(container)] = self.stack(stack).layers
-        shapes = self._linear_shapes(self.stack(stack))
+        shapes = self.linear_shapes(self.stack(stack))
         for index in range(self.stack(stack).layers):
             for part, child in sorted(modules.items(), key=_fusing_order):
                 name, module = f"{stack}.layers.{index}.{part}", f"{container}.{index}.{child}"
@@ -189,7 +189,7 @@ class Blueprint:
     def _matrix(self, name: str, key: str, shape: tuple[int, int], transposed: bool) -> None:
         self.stored[name] = Stored(self.key(key), shape[::-1] if transposed else shape, transposed)
 
-    def _linear_shapes(self, stack: Stack) -> dict[str, tuple[int, int]]:
+    def linear_shapes(self, stack: Stack) -> dict[str, tuple[int, int]]:
         hidden, inner = self.spec.hidden_size, stack.ffn_size
         queries, keys = stack.heads * stack.head_size, stack.kv_heads * stack.head_size
         widths = {"q": queries, "k": keys, "v": keys, "qkv": queries + 2 * keys}

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fast_generation.checkpoints import Checkpoint
+from fast_generation.checkpoints.checkpoint import Layout
 from fast_generation.checkpoints.tuning import LoraPair, Tuning
 from fast_generation.checkpoints.weights import Array
 from fast_generation.models.blueprint import Blueprint, LowRank, Stored, fused_name
@@ -29,6 +30,9 @@ _TAKE_A_PREFIX = ("llama", "qwen2")
 def describe(checkpoint: Checkpoint, describe_plain: Describe) -> Blueprint:
     tuning, base = checkpoint.tuning, replace(checkpoint, tuning=None)
     assert tuning
+    if tuning.of_formers and base.library == "transformers":
+        # It was trained on what PaddleFormers makes of the checkpoint.
+        base = replace(base, formers=base.formers or "hugging_face")
     model = describe_plain(base)
     if tuning.pairs or tuning.weights or tuning.copies:
         trained = _describe_trained(base, tuning, describe_plain)
@@ -47,8 +51,12 @@ def _describe_trained(
     base: Checkpoint, tuning: Tuning, describe_plain: Describe, vocab_size: int | None = None
 ) -> Blueprint:
     """Describes the model that was tuned. Of its weights there are only those that were saved."""
-    config = tuning.model_config
-    if config is None and tuning.library != base.library:
+    config, library = tuning.model_config, tuning.library
+    layout: Layout | None = "paddle" if tuning.of_formers else None
+    if config is None and base.formers:
+        in_paddle = tuning.is_live or library == "paddlenlp"
+        library, layout = base.library, "paddle" if in_paddle else "hugging_face"
+    if config is None and library != base.library:
         raise ValueError(
             f"{tuning.name} was trained in {tuning.library}, and the model is one of "
             f"{base.library}; load it with the checkpoint that it was trained on"
@@ -60,7 +68,9 @@ def _describe_trained(
     marks |= {f"{key}.mark": tensor for key, tensor in tuning.copies.items()}
     weights = base.weights if tuning.is_live else tuning.weights | marks
     return describe_plain(
-        replace(base, library=tuning.library, family=family, config=config, weights=weights)
+        replace(
+            base, library=library, family=family, config=config, weights=weights, formers=layout
+        )
     )
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fast_generation.checkpoints.live import unwrap
+from fast_generation.checkpoints.live import package_of, unwrap
 from fast_generation.checkpoints.weights import Array
 from fast_generation.verification import suspects
 from fast_generation.verification.probe import STEPS, Probe
@@ -36,7 +36,11 @@ def run(source: Any, probe: Probe) -> Logits:
     # Inside any auto_cast, even one that is off, PaddleNLP's T5 rounds its norms to float16.
     is_mixed = bool(sys.modules["paddle.amp.auto_cast"].amp_state())
     unmixed = paddle.amp.auto_cast(False) if is_mixed else nullcontext()
-    with _undisturbed(layers), _in_float32(layers), paddle.no_grad(), unmixed:
+    # PaddleFormers casts the embeddings to their table's dtype, after that layer has run.
+    scopes = (
+        {id(model.model.embed_tokens): model.model} if package_of(model) == "paddleformers" else {}
+    )
+    with _undisturbed(layers), _in_float32(layers, scopes), paddle.no_grad(), unmixed:
         forward = _logits(outermost(*_arguments(probe, model), **_keywords(probe, model)))
         has_own_steps = any(suspects.own_methods(model, suspects.STEP_METHODS))
         steps = _steps(model, probe) if has_own_steps and not prefixed else None
@@ -115,20 +119,31 @@ def _undisturbed(layers: list[Any]) -> Iterator[None]:
         paddle.set_rng_state(state)
 
 
+def _widened(parameter: Any) -> Any:
+    copy = parameter.astype("float32")
+    copy.is_distributed = getattr(parameter, "is_distributed", False)  # PaddleFormers' head asks
+    return copy
+
+
 @contextmanager
-def _in_float32(layers: list[Any]) -> Iterator[None]:
-    """Gives each layer float32 copies of its 16-bit parameters, for as long as it runs."""
+def _in_float32(layers: list[Any], scopes: dict[int, Any]) -> Iterator[None]:
+    """Gives each layer float32 copies of its 16-bit parameters, for as long as it runs, or the
+    layer that `scopes` has for its id."""
+    paddle = sys.modules["paddle"]
     with ExitStack() as stack:
+        stack.callback(paddle.set_default_dtype, paddle.get_default_dtype())
+        paddle.set_default_dtype("float32")  # which masks are built in
         for layer in layers:
             if halves := {name: p for name, p in layer._parameters.items() if _is_half(p)}:
 
-                def widen(layer: Any, *_: Any, halves: dict[str, Any] = halves) -> None:
-                    layer._parameters.update({n: p.astype("float32") for n, p in halves.items()})
+                def widen(*_: Any, layer: Any = layer, halves: dict[str, Any] = halves) -> None:
+                    layer._parameters.update({n: _widened(p) for n, p in halves.items()})
 
-                def restore(layer: Any, *_: Any, halves: dict[str, Any] = halves) -> None:
+                def restore(*_: Any, layer: Any = layer, halves: dict[str, Any] = halves) -> None:
                     layer._parameters.update(halves)
 
-                stack.callback(restore, layer)
-                stack.callback(layer.register_forward_pre_hook(widen).remove)
-                stack.callback(layer.register_forward_post_hook(restore).remove)
+                scope = scopes.get(id(layer), layer)
+                stack.callback(restore)
+                stack.callback(scope.register_forward_pre_hook(widen).remove)
+                stack.callback(scope.register_forward_post_hook(restore).remove)
         yield

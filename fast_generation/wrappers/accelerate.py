@@ -1,4 +1,4 @@
-"""`model.generate(..., use_fast=True)` on the engine, for one PaddleNLP model."""
+"""`model.generate(..., use_fast=True)` on the engine, for a model of PaddleNLP or PaddleFormers."""
 
 from __future__ import annotations
 
@@ -8,11 +8,8 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, cast
 
-from paddlenlp.generation import GenerationConfig, GenerationMixin
-from paddlenlp.transformers import PretrainedModel
-
 from fast_generation.checkpoints import open_checkpoint
-from fast_generation.checkpoints.live import unwrap
+from fast_generation.checkpoints.live import package_of, refuse_fleet, unwrap
 from fast_generation.common import kinds
 from fast_generation.engine.binding import thread_count
 from fast_generation.engine.caching import Caching
@@ -20,7 +17,7 @@ from fast_generation.errors import InvalidTypeError, InvalidValueError, blamed_o
 from fast_generation.models import pack
 from fast_generation.spec import PackedModel
 from fast_generation.verification.suspects import own_methods
-from fast_generation.wrappers.accelerate_call import NativeCall
+from fast_generation.wrappers.accelerate_call import NativeCall, PretrainedModel, config_class
 from fast_generation.wrappers.accelerate_weights import LiveWeights
 
 _WEIGHTS = "_fast_generation_weights"
@@ -84,7 +81,7 @@ def _generate_accelerated(model: PretrainedModel, /, *args: Any, **kwargs: Any) 
 def generate(
     native: Callable[..., Any], model: PretrainedModel, /, *args: Any, **kwargs: Any
 ) -> Any:
-    """Stands in for `native`, PaddleNLP's `generate`, which it calls unless `use_fast` is on."""
+    """Stands in for `native`, the library's `generate`, which it calls unless `use_fast` is on."""
     for name, value in zip(_POSITIONAL, args, strict=False):
         if name in kwargs:
             message = f"generate() got multiple values for argument {name!r}"
@@ -100,7 +97,7 @@ def generate(
         use_fast = forced
     elif use_fast is None:
         config = kwargs.get("generation_config") or model.generation_config
-        use_fast = isinstance(config, GenerationConfig) and bool(config.use_fast)
+        use_fast = isinstance(config, config_class(model)) and bool(config.use_fast)
     if not use_fast:
         return native(model, **kwargs, use_fast=False)
 
@@ -144,12 +141,22 @@ def _pack(model: PretrainedModel, precision: str) -> PackedModel:
     return pack(open_checkpoint(model), precision)
 
 
+def _has_head(model: PretrainedModel) -> bool:
+    if package_of(model) == "paddleformers":
+        return hasattr(model, "lm_head")
+    method = getattr(type(model), "prepare_inputs_for_generation", None)
+    return method is not None and not getattr(method, "__qualname__", "").startswith(
+        "GenerationMixin."
+    )
+
+
+@blamed_on(option="model", code="invalid_source")
 def _check(model: PretrainedModel, methods: tuple[str, ...]) -> None:
-    headless = GenerationMixin.prepare_inputs_for_generation
-    if getattr(type(model), "prepare_inputs_for_generation", headless) is headless:
+    refuse_fleet(model)
+    if not _has_head(model):
         raise InvalidTypeError(
-            f"model is a {type(model).__name__}; it must be a PaddleNLP model with a "
-            "language-model head, such as GPTForCausalLM or what load_paddle returns",
+            f"model is a {type(model).__name__}; it must be a PaddleNLP or PaddleFormers model "
+            "with a language-model head, such as GPTForCausalLM or what load_paddle returns",
             option="model",
         )
     if cause := next(own_methods(model, methods), None):

@@ -1,17 +1,17 @@
-"""Runs a call of PaddleNLP's `generate` on the engine, with the same arguments and results."""
+"""Runs a call of a Paddle model's `generate` on the engine, with the same arguments and results."""
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import paddle
 from numpy.typing import NDArray
-from paddlenlp.generation import GenerationConfig
-from paddlenlp.generation.configuration_utils import DEFAULT_MAX_NEW_TOKENS
-from paddlenlp.transformers import PretrainedModel
 
+from fast_generation.checkpoints.live import package_of
+from fast_generation.checkpoints.settings import PADDLENLP_DEFAULTS
 from fast_generation.common import kinds
 from fast_generation.errors import (
     InvalidTypeError,
@@ -25,6 +25,8 @@ from fast_generation.wrappers.base import checked_token, ignore_library
 from fast_generation.wrappers.call import WrapperCall, prepare
 from fast_generation.wrappers.paddle_op import TENSOR_TYPES, FusedModel, Tensor, as_tensor
 from fast_generation.wrappers.streaming import stream
+
+PretrainedModel = Any  # PaddleNLP's or PaddleFormers', and only one of them may be installed
 
 _OPTIONS_OF_THE_MODEL = (
     "eos_token_id",
@@ -66,6 +68,7 @@ class NativeCall:
 
     def __init__(self, model: PretrainedModel, kwargs: Mapping[str, Any]) -> None:
         self._model = model
+        self._of_formers = package_of(model) == "paddleformers"
         self._keywords = dict(kwargs)
         self._config = _generation_config(model, self._keywords.pop("generation_config", None))
         for name, reason in _REFUSED.items():
@@ -121,7 +124,11 @@ class NativeCall:
                     if self._pad is None
                     else self._pad
                 )
-                ids, scores = stream(fused, options, layout, inputs, self._streamer, pad)
+                first = prompt if self._of_formers else None
+                if self._of_formers and prompt is None:
+                    embeddings = inputs["encoder_output"]
+                    first = self._model.prepare_input_ids_for_generation(self._bos, embeddings)
+                ids, scores = stream(fused, options, layout, inputs, self._streamer, pad, first)
             ids = _pad_ends(ids.astype(np.int64), self._pad, options)
         if not self._drop_prompt:
             if kind == "encoder_decoder" or prompt is None:
@@ -152,7 +159,7 @@ class NativeCall:
                     option="token_type_ids",
                     code="not_applicable",
                 )
-            if family not in _READS_POSITION_IDS:
+            if family not in _READS_POSITION_IDS and not self._of_formers:
                 keywords.pop("position_ids", None)
         keywords["input_ids"] = as_tensor("input_ids", keywords.get("input_ids"))
         return keywords["input_ids"]
@@ -161,7 +168,8 @@ class NativeCall:
         """Moves the options that native `generate` reads out of the keywords."""
         options = {name: self._take(name) for name in _OPTIONS}
         options |= {name: self._take_or_models(name) for name in _OPTIONS_OF_THE_MODEL}
-        for (old, new), unset in zip(_OLD_NAMES.items(), (DEFAULT_MAX_NEW_TOKENS, 0)):
+        for old, new in _OLD_NAMES.items():
+            unset = PADDLENLP_DEFAULTS[new]
             old_value, new_value = self._take(old), self._take(new)
             if old_value and new_value in (unset, None):
                 options[old] = old_value
@@ -206,15 +214,21 @@ class NativeCall:
         return mask.tile([1, 1, ids.shape[1], 1]) if mask.shape[1:3] == [1, 1] else mask
 
 
-def _generation_config(model: PretrainedModel, given: object) -> GenerationConfig:
-    if given is not None and not isinstance(given, GenerationConfig):
+def config_class(model: PretrainedModel) -> Any:
+    """The `GenerationConfig` of the model's library."""
+    package = package_of(model, "GenerationMixin") or "paddlenlp"
+    return importlib.import_module(f"{package}.generation").GenerationConfig
+
+
+def _generation_config(model: PretrainedModel, given: object) -> Any:
+    if given is not None and not isinstance(given, config_class(model)):
         message = f" is {kinds.show(given)}; it must be a GenerationConfig"
         raise InvalidTypeError(OptionName("generation_config"), message)
     if given is not None:
         return given
     own = model.generation_config
     if own is None or own._from_model_config:
-        return GenerationConfig.from_model_config(model.config)
+        return config_class(model).from_model_config(model.config)
     return own
 
 

@@ -21,9 +21,10 @@ def stream(
     inputs: Mapping[str, Tensor],
     streamer: Any,
     pad: int,
+    prompt: Tensor = None,
 ) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
     """Returns what the op would: ids [rows, time], and scores. The streamer gets a tensor [rows, 1]
-    for each step, with `pad` for the rows that have ended."""
+    for each step, with `pad` for the rows that have ended. Before those, it gets any `prompt`."""
     if options["task"] not in ("greedy", "sample"):
         message = " needs greedy search or sampling, as beams are known only at the end"
         raise InvalidValueError(OptionName("streamer"), message, code="not_applicable")
@@ -32,6 +33,8 @@ def stream(
     rows: list[Continuation] = []
     try:
         with fused.submit(options, layout, **inputs) as job:
+            if prompt is not None:
+                streamer.put(prompt.cpu())
             while not ended:
                 ended = job.advance(each_step=True)
                 rows = [row for i in range(job.size) for row in job.read(i, sent).hypotheses]

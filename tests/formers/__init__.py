@@ -1,0 +1,1 @@
+"""Tests against PaddleFormers. Only `make test-formers` collects them, in its own environment."""
