@@ -168,6 +168,8 @@ class PreparedCall:
         if kinds.is_conversation(self.inputs[index]) or self.shown_prompt(row):
             return ()
         word, alone = self._word
+        if not alone:  # a vocabulary of whole words may lack it, and one of the prompt's serves
+            return next(([id_] for id_ in reversed(row.tokens) if tokenizer.decode([id_])), [])
         prompts = (row.tokens[-4:], [*self.settings.value("static_prompt", ()), *row.tokens])
         return word if any(tokenizer.decode([*ids, *word]) != alone for ids in prompts) else ()
 
@@ -175,7 +177,10 @@ class PreparedCall:
     def _word(self) -> tuple[list[int], str]:
         """The ids and the text of some word."""
         assert self.encoder.tokenizer
-        ids = self.encoder.tokenizer.encode("a")
+        try:
+            ids = self.encoder.tokenizer.encode("a")
+        except ValueError:
+            return [], ""
         return ids, self.encoder.tokenizer.decode(ids)
 
     def warn_if_cut(self, results: Sequence[Result]) -> None:

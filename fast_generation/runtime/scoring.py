@@ -70,6 +70,10 @@ class ScoringCall:
         self._encoder = encoder.under(merged)
         refuse_idle_text_options(merged, self.inputs)
         read_language(merged, encoder.vocabulary)
+        only_ids = self._targets and not any(isinstance(one, str) for one in self._targets)
+        if only_ids and merged.given("forced_bos_token_id"):
+            message = " marks only targets that are text; start the ids with the language's own"
+            raise InvalidValueError(OptionName("tgt_lang"), message, code="not_applicable")
         # An export's `truncate` is meant for its graph's prompts, and does not cut a scored text.
         cuts = "truncate" in merged.spellings(Layer.DEFAULTS)
         self._truncate = merged.checked("truncate") if cuts else None

@@ -124,7 +124,8 @@ def _words_json(tokenizer: WordTokenizer) -> bytes:
 
 
 def _own_files(tokenizer: text.Tokenizer) -> list[Path]:
-    home = tokenizer.files.folder
+    files = tokenizer.files
+    home = files.folder if tokenizer.kind == "byt5" else files.path(*text.VOCABULARIES).parent
     return [path for path in text.files_in(home) if path.is_file()] if home else []
 
 

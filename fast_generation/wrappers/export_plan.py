@@ -97,8 +97,8 @@ def plan_wrapper(
     scored = {} if "return_scores" in given else _SCORED
     if fused.spec.encoder and given.value("truncate") is True:  # the tokenizer may lower the limit
         options = {**options, given["truncate"].keyword: encoder.token_limit(True, 0)}
-    # As in `load`, UNIMO's start token has position 0, which is what its tokenizer gives it.
-    layout = {"restart_positions": True} if facts.family == "unimo" else {}
+    # UNIMO's tokenizer gives the start token position 0. Without one, the graph is just the layer.
+    layout = {"restart_positions": True} if facts.family == "unimo" and encoder.tokenizer else {}
     graph = trace(
         fused, functools.partial(forward, **options), names, scored, encoder.closing_tokens, layout
     )

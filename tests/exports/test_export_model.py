@@ -124,12 +124,27 @@ def test_further_inputs(tmp_path):
     assert predicted(tmp_path, ROWS, **more)[0] == ids_of(expected)
 
 
-@pytest.mark.parametrize("inputs", [[], ["position_ids"]])
-def test_a_prefix_lms_layer_takes_the_tokenizers_positions(inputs, tmp_path):
-    fg.export_model(harness.wrapper("unimo"), tmp_path, inputs=inputs, **harness.GREEDY)
+def test_a_prefix_lms_layer_takes_the_tokenizers_positions(tmp_path):
+    fg.export_model(harness.wrapper("unimo"), tmp_path, inputs=["position_ids"], **harness.GREEDY)
     expected = fg.load(tiny.shared("unimo")).generate(ROWS, **harness.GREEDY)
     assert predicted(tmp_path, ROWS)[0] == ids_of(expected)
     assert ids_of(fg.load(tmp_path).generate(ROWS)) == ids_of(expected)
+
+
+@pytest.mark.parametrize("name", ["unimo", "miro"])
+def test_with_a_tokenizer_the_graph_needs_no_positions(name, tmp_path):
+    words, layer = (
+        write_word_tokenizer(tmp_path, cls_token="<s>", sep_token="</s>"),
+        harness.wrapper(name),
+    )
+    texts = ["w20 w31 w7", "w9", "w40 w41"]
+    asked = fg.export_model(
+        layer, tmp_path / "asked", tokenizer=words, inputs=["position_ids"], **harness.GREEDY
+    )
+    folder = fg.export_model(layer, tmp_path / "export", tokenizer=words, **harness.GREEDY)
+    ids, scores = predicted(asked, texts)
+    assert predicted(folder, texts) == (ids, pytest.approx(scores))
+    assert ids_of(fg.load(folder).generate(texts)) == ids
 
 
 def test_a_dialogues_roles_reach_the_graph(tmp_path):

@@ -5,6 +5,8 @@ import pytest
 from sentencepiece import SentencePieceProcessor
 
 import fast_generation as fg
+from fast_generation.serving.http.logprobs import TokenBytes
+from tests.exports.support import write_word_tokenizer
 from tests.serving.http.support import serving
 from tests.support import tiny_folder as tiny
 from tests.text.vocabularies import train_llama_pieces, write_json
@@ -44,6 +46,20 @@ def test_the_first_space_counts_for_stop_echo_and_logprobs(spaced):
         assert client.texts(**request, echo=True) == ["Hello the the"]
         logprobs = client.ask(**request, logprobs=0).json()["choices"][0]["logprobs"]
     assert (logprobs["tokens"], logprobs["text_offset"]) == ([" the", " the"], [5, 9])
+
+
+def test_whole_words_are_parted_from_the_prompt(folder):
+    generator = fg.load(write_word_tokenizer(folder), threads=1)
+    assert generator.generate("w5 </s>", prefix="w6 w7", max_new_tokens=2)[0].text == " w6 w7"
+
+
+def test_byt5_survives_an_export_and_lists_its_bytes(folder, tmp_path):
+    (folder / "tokenizer.json").unlink()
+    write_json(folder / "config.json", tiny.CONFIG | {"tokenizer_class": "ByT5Tokenizer"})
+    generator = fg.load(fg.export_model(folder, tmp_path / "export"), threads=1)
+    assert generator.tokenize("Hi") == [75, 108, 1]
+    spell = TokenBytes(generator.tokenizer).spell
+    assert b"".join(spell(id_, False) for id_ in generator.tokenize("é")) == "é".encode()
 
 
 def test_a_reply_is_a_text_of_its_own(spaced):

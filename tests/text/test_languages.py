@@ -8,7 +8,7 @@ import fast_generation as fg
 from fast_generation.exports import read_export
 from tests.serving.http.support import serving
 from tests.support import peers
-from tests.text.vocabularies import train_pieces, write_json, write_translator
+from tests.text.vocabularies import paddle_tokenizer, train_pieces, write_json, write_translator
 
 TEXT, TARGET = "Hello world.", "The quick fox"
 PAIRS = {
@@ -130,6 +130,30 @@ def test_flags_and_fields_choose_the_languages(translators, run):
 def test_a_bad_language_is_refused(translators, name, inputs, options, message):
     with pytest.raises(ValueError, match=message):
         fg.load(translators[name][0], threads=1).generate(inputs, **options)
+
+
+@pytest.mark.full
+def test_a_target_of_ids_takes_no_language(translators):
+    with pytest.raises(ValueError, match="tgt_lang marks only targets that are text"):
+        fg.load(translators["nllb"][0], threads=1).score(TEXT, [[5, 2]], tgt_lang="deu_Latn")
+
+
+@pytest.mark.parametrize("kind", ["mbart", "mbart50"])
+def test_a_live_tokenizer_takes_a_language(kind, model, tmp_path):
+    own = paddle_tokenizer(kind, tmp_path)
+    found = fg.load(model, tokenizer=own, threads=1).tokenize(TEXT, src_lang="ro_RO")
+    own.set_src_lang_special_tokens("ro_RO")
+    assert found == own(TEXT)["input_ids"]
+
+
+@pytest.mark.parametrize(
+    "options", [{"src_lang": "de_DE"}, {"tgt_lang": "de_DE"}, {"chat_template_kwargs": {"a": 1}}]
+)
+def test_a_wrapper_refuses_what_needs_a_tokenizer(options):
+    from tests.wrappers import harness
+
+    with pytest.raises((TypeError, ValueError), match=f"^{next(iter(options))}"):
+        harness.generate("mbart", **options)
 
 
 @pytest.mark.parametrize("option", ["src_lang", "tgt_lang"])

@@ -24,12 +24,14 @@ class TokenBytes:
         self.spell = functools.lru_cache(4096)(self._spell)
 
     def _spell(self, token_id: int, first: bool) -> bytes:
+        token = self._tokenizer.token(token_id) or ""
+        if self._tokenizer.kind == "byt5" and len(token) == 1 and token <= "\xff":
+            return token.encode("latin-1")  # its decoding leaves out a part of a character
         if first:
             text = self._tokenizer.decode([token_id])
         else:
             text = self._tokenizer.decode([*self._before, token_id])[self._skipped :]
         if INCOMPLETE in text:
-            token = self._tokenizer.token(token_id) or ""
             if byte := BYTE_TOKEN.fullmatch(token):
                 return bytes.fromhex(byte[1])
             if INCOMPLETE not in token:
