@@ -12,7 +12,7 @@ INSTALL := -m pip install $(INSTALL_FLAGS)
 SITE = $$($(1)/bin/python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
 
 CPP_FILES = $(shell find ops benchmarks -name '*.cc' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
-PADDLE_TESTS = tests/models tests/wrappers
+PADDLE_TESTS = tests/models tests/wrappers tests/verification tests/tuning
 PADDLE2_TESTS = $(patsubst %,tests/wrappers/test_%.py,bad_input paddle_op static transformer)
 
 # The files of make/ add to these: what `test-full` runs beside pytest, and what it sets up first.

@@ -101,8 +101,9 @@ def _with_its_base(tuning: Tuning) -> Checkpoint:
         raise ValueError(f"{tuning.name} does not name its base model; {remedy}")
     try:
         revision = None if Path(tuning.base).expanduser().is_dir() else tuning.base_revision
+        revision = revision and kinds.TEXT.check(("its revision",), revision)
         base = open_folder(_folder("its base model", tuning.base, revision))
-    except ValueError as error:
+    except (ValueError, TypeError, OSError, RuntimeError) as error:
         raise ValueError(f"cannot open {tuning.name}: {error}. Or {remedy}") from error
     return replace(base, tuning=tuning)
 

@@ -31,4 +31,9 @@ def open_tuning(folder: Path) -> Tuning:
     tuning = read(folder)
     if not (tuning.tensors() or tuning.prefix is not None):
         raise ValueError(f"{tuning.name} holds no weights; save it again")
+    for key, tensor in tuning.tensors().items():
+        if not tensor.is_float:
+            raise ValueError(
+                f"{key} has dtype {tensor.dtype}; it must be float32, float16 or bfloat16"
+            )
     return tuning

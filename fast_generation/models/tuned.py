@@ -65,8 +65,7 @@ def _describe_trained(
     family = str(config.get("model_type", base.family)) if tuning.model_config else base.family
     # The extra keys show the adapter whether the model's own keys have a prefix.
     marks = {f"{key}.mark": pair.left for key, pair in tuning.pairs.items()}
-    marks |= {f"{key}.mark": tensor for key, tensor in tuning.copies.items()}
-    weights = base.weights if tuning.is_live else tuning.weights | marks
+    weights = base.weights if tuning.is_live else tuning.weights | tuning.copies | marks
     return describe_plain(
         replace(
             base, library=library, family=family, config=config, weights=weights, formers=layout
@@ -78,13 +77,14 @@ def _name_of(trained: Blueprint, tuning: Tuning, key: str) -> str:
     """The engine's name for the tensor of just this module, and of none that is tied to it."""
     if key == "lm_head.weight":
         return "head.weight"
-    for name, stored in trained.stored.items():
-        if stored.key == key and name != "head.weight":
-            return name
-    raise ValueError(
-        f"{tuning.name} has tuned {key}, for which the model has no place; it must have been "
-        "trained on this model, and on its linear layers, norms or embeddings"
-    )
+    names = [n for n, stored in trained.stored.items() if stored.key == key and n != "head.weight"]
+    if len(names) != 1:
+        raise ValueError(
+            f"{tuning.name} has tuned {key}, for which the model has no place; it must have been "
+            "trained on this model, and on its linear layers, its norms or a decoder-only "
+            "model's word embedding"
+        )
+    return names[0]
 
 
 def _new_vocabulary(trained: Blueprint, tuning: Tuning) -> int | None:

@@ -31,7 +31,7 @@ class States:
             values = values.astype("float32").numpy()
         try:
             array = np.asarray(values, np.float32)
-        except (TypeError, ValueError, RuntimeError):
+        except (TypeError, ValueError, OverflowError, RuntimeError):
             message = f" is {kinds.show(self.values)}; it must be an array of numbers"
             raise InvalidTypeError(name, message) from None
         if array.ndim != 2:

@@ -56,25 +56,33 @@ def verify_again(source: Any, reference: Reference) -> None:
 
 def _own_logits(source: Any, probe: Probe) -> native.Logits | None:
     try:
-        return native.run(source, probe)
+        own = native.run(source, probe)
     except Exception as error:  # a model's forward pass is a program, and can raise anything
-        model, _ = unwrap(source)
-        if not vars(model).get(_WARNED):
-            vars(model)[_WARNED] = True
-            cause = " ".join(f"{type(error).__name__}: {error}".split())[:200]
-            ignored = "".join(f" The engine ignores that {it}." for it in suspects.own_code(model))
-            message = (
-                f"{type(model).__name__} cannot run its own forward pass here ({cause}), so "
-                f"nothing shows that the engine computes the same.{ignored[:400]}"
-            )
-            warnings.warn(message, UnverifiedWarning, stacklevel=2)
+        _warn_once(source, "its own forward pass", error)
         return None
+    if isinstance(own.steps, Exception):
+        _warn_once(source, "the steps of its own search", own.steps)
+    return own
+
+
+def _warn_once(source: Any, what: str, error: Exception) -> None:
+    model, _ = unwrap(source)
+    if vars(model).get(_WARNED):
+        return
+    vars(model)[_WARNED] = True
+    cause = " ".join(f"{type(error).__name__}: {error}".split())[:200]
+    ignored = "".join(f" The engine ignores that {it}." for it in suspects.own_code(model))
+    message = (
+        f"{type(model).__name__} cannot run {what} here ({cause}), so nothing shows that the "
+        f"engine computes the same.{ignored[:400]}"
+    )
+    warnings.warn(message, UnverifiedWarning, stacklevel=2)
 
 
 def _compare(source: Any, own: native.Logits, reference: Reference, argument: str) -> None:
     probe, expected = reference.probe, reference.logits
     difference = _difference(own.forward, expected, own.tolerance)
-    if own.steps is not None and not difference:
+    if isinstance(own.steps, np.ndarray) and not difference:
         shown = np.delete(np.arange(expected.shape[1]), probe.spec.masked_tokens)
         in_steps = expected[probe.first_step :][: len(own.steps)]
         same_size = own.steps.shape == in_steps.shape

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fast_generation.checkpoints.live import package_of, unwrap
+from fast_generation.checkpoints.live import unwrap
 from fast_generation.checkpoints.weights import Array
 from fast_generation.verification import suspects
 from fast_generation.verification.probe import STEPS, Probe
@@ -23,8 +23,8 @@ _SHARP, _BLUNT = 1e-4, 5e-2
 @dataclass(frozen=True)
 class Logits:
     forward: Array
-    steps: Array | None
-    """Those of the first steps of a search, if the model has its own code for taking them."""
+    steps: Array | Exception | None
+    """For a model with a user's code, those of the first steps of a search, or their error."""
     tolerance: float
 
 
@@ -36,14 +36,14 @@ def run(source: Any, probe: Probe) -> Logits:
     # Inside any auto_cast, even one that is off, PaddleNLP's T5 rounds its norms to float16.
     is_mixed = bool(sys.modules["paddle.amp.auto_cast"].amp_state())
     unmixed = paddle.amp.auto_cast(False) if is_mixed else nullcontext()
-    # PaddleFormers casts the embeddings to their table's dtype, after that layer has run.
-    scopes = (
-        {id(model.model.embed_tokens): model.model} if package_of(model) == "paddleformers" else {}
-    )
-    with _undisturbed(layers), _in_float32(layers, scopes), paddle.no_grad(), unmixed:
+    steps: Array | Exception | None = None
+    takes_steps = hasattr(model, "config") and any(suspects.own_code(model))
+    with _undisturbed(layers), _in_float32(layers), paddle.no_grad(), unmixed:
         forward = _logits(outermost(*_arguments(probe, model), **_keywords(probe, model)))
-        has_own_steps = any(suspects.own_methods(model, suspects.STEP_METHODS))
-        steps = _steps(model, probe) if has_own_steps and not prefixed else None
+        try:
+            steps = _steps(model, prefixed, probe) if takes_steps else None
+        except Exception as error:  # the forward pass is still worth comparing
+            steps = error
     tables = [
         value for layer in layers for value in (*layer._buffers.values(), *vars(layer).values())
     ]
@@ -86,16 +86,23 @@ def _logits(outputs: Any) -> Array:
     return np.asarray(logits.astype("float32").numpy())
 
 
-def _steps(model: Any, probe: Probe) -> Array:
+def _steps(model: Any, prefixed: Any, probe: Probe) -> Array:
     """Takes the steps of a search as the model's library does, but with the probe's tokens."""
     count, found = probe.first_step + 1, []
-    state = {"attention_mask": _tensor([1] * (len(probe.source) or count)), "use_cache": True}
+    prompt = _tensor(probe.source or probe.tokens[:count])
+    state = {"attention_mask": _tensor([1] * prompt.shape[1]), "use_cache": True}
+    if any(suspects.own_methods(model, ["prepare_attention_mask_for_generation"])):
+        marks = model.config.pad_token_id, model.config.eos_token_id
+        state["attention_mask"] = model.prepare_attention_mask_for_generation(prompt, *marks)
+    prepare = (
+        prefixed._prepare_inputs_for_generation if prefixed else model.prepare_inputs_for_generation
+    )
     if probe.source:
-        state = model.prepare_encoder_decoder_kwargs_for_generation(_tensor(probe.source), state)
+        state = model.prepare_encoder_decoder_kwargs_for_generation(prompt, state)
     else:
         state |= _keywords(probe, model, count)
     for end in range(count, min(count + STEPS, len(probe.tokens) + 1)):
-        outputs = model(**model.prepare_inputs_for_generation(_tensor(probe.tokens[:end]), **state))
+        outputs = model(**prepare(_tensor(probe.tokens[:end]), **state))
         last = _tensor(_logits(outputs)[0, -1])
         found.append(_logits(model.adjust_logits_during_generation(last))[0])
         state = model.update_model_kwargs_for_generation(
@@ -126,9 +133,9 @@ def _widened(parameter: Any) -> Any:
 
 
 @contextmanager
-def _in_float32(layers: list[Any], scopes: dict[int, Any]) -> Iterator[None]:
-    """Gives each layer float32 copies of its 16-bit parameters, for as long as it runs, or the
-    layer that `scopes` has for its id."""
+def _in_float32(layers: list[Any]) -> Iterator[None]:
+    """Gives each layer float32 copies of its 16-bit parameters, for as long as it runs. An
+    embedding keeps them throughout, because other layers read its table too."""
     paddle = sys.modules["paddle"]
     with ExitStack() as stack:
         stack.callback(paddle.set_default_dtype, paddle.get_default_dtype())
@@ -142,8 +149,10 @@ def _in_float32(layers: list[Any], scopes: dict[int, Any]) -> Iterator[None]:
                 def restore(*_: Any, layer: Any = layer, halves: dict[str, Any] = halves) -> None:
                     layer._parameters.update(halves)
 
-                scope = scopes.get(id(layer), layer)
                 stack.callback(restore)
-                stack.callback(scope.register_forward_pre_hook(widen).remove)
-                stack.callback(scope.register_forward_post_hook(restore).remove)
+                if isinstance(layer, paddle.nn.Embedding):
+                    widen()
+                else:
+                    stack.callback(layer.register_forward_pre_hook(widen).remove)
+                    stack.callback(layer.register_forward_post_hook(restore).remove)
         yield

@@ -10,21 +10,29 @@ from typing import Any
 from fast_generation.checkpoints.live import unwrap
 
 STEP_METHODS = (
+    "prepare_attention_mask_for_generation",
+    "prepare_encoder_decoder_kwargs_for_generation",
     "prepare_inputs_for_generation",
     "update_model_kwargs_for_generation",
     "adjust_logits_during_generation",
 )
 """What a search calls around each forward pass."""
 
+_PLAIN = (int, float, str, list, dict)
 _LIBRARIES = ("paddle", "paddlenlp", "paddleformers", "fast_generation")
+_DECORATORS = ("contextlib", "decorator", "transformers")  # which the libraries wrap methods with
 # These change as a model is used, and its logits do not. A prefix's wrapper sets the last one.
 _PASSING = {"training", "_built", "is_encoder_decoder", "generate", "_fast_generation_warned"}
 _PASSING |= {"_full_name", "_fast_entry", "_dtype", "prepare_inputs_for_generation"}
 
 
 def _is_of_a_library(code: Any) -> bool:
-    module = getattr(getattr(code, "func", code), "__module__", None) or ""
-    return module.partition(".")[0] in _LIBRARIES
+    code = getattr(code, "func", code)
+    if (getattr(code, "__module__", None) or "").partition(".")[0] not in _LIBRARIES:
+        return False
+    # `functools.wraps` copies `__module__` to a user's wrapper, whose globals are still its own.
+    home = getattr(code, "__globals__", {}).get("__name__") or _LIBRARIES[0]
+    return home.partition(".")[0] in (*_LIBRARIES, *_DECORATORS)
 
 
 def own_methods(layer: Any, names: Iterable[str], path: str = "") -> Iterator[str]:
@@ -61,8 +69,10 @@ def _settings(layer: Any) -> dict[str, Any]:
 
 
 def structure(model: Any) -> list[object]:
-    """A value that changes when the model's layers, hooks, methods or settings do."""
+    """A value that changes when the model's layers, hooks, methods, tables or settings do."""
     found: list[object] = [list(own_methods(model, STEP_METHODS))]
+    config = getattr(model, "config", None)
+    found.append(config and {k: repr(v) for k, v in vars(config).items() if isinstance(v, _PLAIN)})
     for path, layer in model.named_sublayers(include_self=True):
         # Ids stand for code, which may refer to the model and would keep it alive.
         settings = {
@@ -70,7 +80,13 @@ def structure(model: Any) -> list[object]:
             for name, value in _settings(layer).items()
         }
         hooked = [*layer._forward_pre_hooks, *layer._forward_post_hooks]
-        found.append((path, id(layer), type(layer).forward, settings, hooked))
+        # A tensor that is no parameter, such as a table of angles. Each new one has a new name.
+        tables = [
+            (value.name, value.inplace_version)
+            for value in (*layer._buffers.values(), *vars(layer).values())
+            if isinstance(value, sys.modules["paddle"].Tensor) and value._is_initialized()
+        ]
+        found.append((path, id(layer), type(layer).forward, settings, hooked, tables))
     return found
 
 

@@ -188,7 +188,7 @@ def load_paddle(source: str | os.PathLike[str]) -> Any:
     class cannot compute exactly is refused.
     """
     checkpoint = open_checkpoint(source)
-    if checkpoint.library != "transformers":
+    if checkpoint.conventions != "transformers":
         raise ValueError(
             "source is a PaddleNLP model already; it must be a Hugging Face checkpoint. "
             "Use the model class's from_pretrained, or fast_generation.load"

@@ -25,13 +25,13 @@ def stream(
 ) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
     """Returns what the op would: ids [rows, time], and scores. The streamer gets a tensor [rows, 1]
     for each step, with `pad` for the rows that have ended. Before those, it gets any `prompt`."""
-    if options["task"] not in ("greedy", "sample"):
-        message = " needs greedy search or sampling, as beams are known only at the end"
-        raise InvalidValueError(OptionName("streamer"), message, code="not_applicable")
     samples, sent, ended = options["num_return_sequences"], 0, False
     columns: list[list[int]] = []
     rows: list[Continuation] = []
     try:
+        if options["task"] not in ("greedy", "sample"):
+            message = " needs greedy search or sampling, as beams are known only at the end"
+            raise InvalidValueError(OptionName("streamer"), message, code="not_applicable")
         with fused.submit(options, layout, **inputs) as job:
             if prompt is not None:
                 streamer.put(prompt.cpu())

@@ -157,6 +157,8 @@ struct Reader {
     if (input.max_new_tokens > room) {
       refuse_length(kMaxNewTokens, " is ", input.max_new_tokens);
     }
+    const int most = model.decoder->short_positions;
+    input.may_be_read_again = used <= most && used + input.max_new_tokens - 1 > most;
     if (int(input.prefix.size()) > input.max_new_tokens) {
       refuse(part("prefix"_option), " has ", input.prefix.size(), " tokens, which count towards ",
              kMaxNewTokens, ", ", input.max_new_tokens, "; raise that, or shorten the ",

@@ -41,6 +41,7 @@ struct Input {
   Tokens prompt;  // the decoder's: a static prompt and the input's tokens, or the start token
   Tokens positions, types, roles;  // empty, or one per prompt token
   int bidirectional = 0;
+  bool may_be_read_again = false;  // by each of its sequences, if they outgrow LongRoPE's short set
   Tokens prefix, prediction;
   uint64_t seed = 0;
   int max_new_tokens = 0, min_new_tokens = 0;

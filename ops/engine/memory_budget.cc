@@ -27,10 +27,11 @@ MemoryNeed MemoryBudget::need(const Request& request, int shared) const {
   const Options& options = request.job->options;
   const auto pages = [](int64_t tokens) { return divide_up(tokens, kPageTokens); };
   const auto bytes = [&](int64_t prompt, int new_tokens) {
-    const int64_t once = pages(input.source_length) + pages(prompt + input.prefix.size());
+    const int copies = input.may_be_read_again ? options.rows() : 1;
+    const int64_t once = pages(input.source_length) + copies * pages(prompt + input.prefix.size());
     // While a prompt is read, the windows of all tokens in its chunk are kept.
     const int64_t reach = pages_.window() + kKeyBlock + kPageTokens;
-    const int64_t windowed = std::min(once, pages(reach + Scheduler::kPromptBudget)) +
+    const int64_t windowed = std::min(once, copies * pages(reach + Scheduler::kPromptBudget)) +
                              options.rows() * pages(std::min<int64_t>(new_tokens, reach));
     return (once + options.rows() * pages(new_tokens)) * pages_.page_bytes() +
            windowed * pages_.window_page_bytes() +

@@ -167,7 +167,7 @@ def test_only_the_needed_files_are_fetched_and_only_once(hub, client):
     assert client.ask("owner/once") == needed
     requests = hub.requests
     assert (client.ask("owner/once"), hub.requests) == (needed, requests)
-    assert client.ask("owner/words", "tokenizer") == ["tokenizer.json"]
+    assert client.ask("owner/words", "tokenizer") == ["config.json", "tokenizer.json"]
 
 
 def test_an_interrupted_download_is_refused_offline_and_finished_online(hub, client):
@@ -186,7 +186,9 @@ def test_what_is_cached_works_while_the_hub_is_down(hub, client):
     model = client.ask("owner/ids-only")
     hub.failure = "hang up"
     assert client.ask("owner/ids-only") == model == sorted(hub.files)
-    assert client.ask("owner/cached-words", "tokenizer") == words == ["tokenizer.json"]
+    assert (
+        client.ask("owner/cached-words", "tokenizer") == words == ["config.json", "tokenizer.json"]
+    )
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.filterwarnings("error::fast_generation.UnverifiedWarnin
 ADAPTERS = {
     "gpt": {"target_modules": [".*q_proj", ".*v_proj", ".*linear2"], "trainable_bias": "all"},
     "gpt-fused": {"target_modules": [".*qkv_proj"], "rslora": True},
-    "llama-fused": {"target_modules": [".*qkv_proj", ".*gate_up_fused_proj"]},
+    "llama-fused": {"target_modules": [".*qkv_proj", ".*gate_up_fused_proj", ".*o_proj"]},
     "llama": {
         "target_modules": [".*k_proj", ".*gate_proj"],
         "trainable_modules": [".*embed.*", ".*norm.*"],
@@ -119,6 +119,15 @@ def test_a_prefix_under_the_patch(monkeypatch):
     )
     assert native_ids(model, use_fast=True) == expected
     assert "_fast_generation_patch_weights" in vars(model)
+
+
+def test_a_prefixed_models_own_steps_are_compared():
+    model = with_prefix()
+    model.model.adjust_logits_during_generation = lambda logits: logits
+    fg.load(model)
+    model.model.adjust_logits_during_generation = lambda logits: -logits
+    with pytest.raises(ValueError, match="its own adjust_logits_during_generation"):
+        fg.load(model)
 
 
 def test_a_prefix_in_another_order_is_refused():

@@ -27,6 +27,13 @@ _ADAPTERS = {
     "llama": ({}, _ALL | {"use_rslora": True} | _PATTERNS, {}),
     "llama-patterns": ({}, _QV | _PATTERNS | {"layers_to_transform": [1]}, {}),
     "llama-copies": (_TIED, _QV | {"modules_to_save": ["lm_head", "input_layernorm"]}, {}),
+    "llama-grown": (_TIED, _QV | {"modules_to_save": ["embed_tokens"]}, {"resized": 80}),
+    "llama-retied": (
+        _TIED,
+        _QV | {"modules_to_save": ["embed_tokens"], "ensure_weight_tying": True},
+        {},
+    ),
+    "llama-untied": (_TIED, _QV | {"modules_to_save": ["embed_tokens"]}, {}),
     "llama-head": (_TIED, {"target_modules": ["lm_head"]}, {}),
     "llama-embedding": (_TIED, {"target_modules": ["embed_tokens"]}, {}),
     "llama-resized": ({}, _QV | {"modules_to_save": ["embed_tokens", "lm_head"]}, {"resized": 80}),

@@ -1,5 +1,7 @@
 """A live model that was changed gives its own tokens, or is refused with the likely cause."""
 
+import contextlib
+import functools
 import warnings
 
 import numpy as np
@@ -12,6 +14,7 @@ from paddlenlp import transformers
 import fast_generation as fg
 from fast_generation.checkpoints import open_checkpoint
 from fast_generation.verification import verify
+from fast_generation.verification.suspects import own_code
 from tests.support import tiny_paddle as tiny
 from tests.wrappers.accelerate.native import assert_same, batch
 
@@ -56,7 +59,8 @@ def set_on(find, name, value):
 def wrap(find, name, around):
     def change(model):
         method = getattr(find(model), name)
-        setattr(find(model), name, lambda *args, **kwargs: around(method(*args, **kwargs)))
+        wrapper = functools.wraps(method)(lambda *args, **kwargs: around(method(*args, **kwargs)))
+        setattr(find(model), name, wrapper)
 
     return change
 
@@ -76,6 +80,16 @@ def favour_one_token(layer, inputs, logits):
 
 def shift_positions(inputs):
     return inputs | {"position_ids": inputs["position_ids"] * 2}
+
+
+def steer_steps(layer, inputs, output):
+    return output + 1 if output.shape[1] == 1 else output
+
+
+def stretch_positions(model):
+    rotary = llama_block(model).self_attn.rotary_emb
+    rotary.inv_freq = rotary.inv_freq / 4
+    rotary._set_cos_sin_cache(tiny.POSITIONS)
 
 
 def llama_block(model):
@@ -156,6 +170,22 @@ CHANGES = {
         "bart",
         wrap(whole, "adjust_logits_during_generation", lambda logits: -logits),
         r"its own adjust_logits_during_generation\(\)",
+    ),
+    "steered steps": (
+        "llama",
+        hook(lambda m: llama_block(m).mlp, steer_steps),
+        "mlp has a forward hook",
+    ),
+    "stretched positions": ("llama", stretch_positions, "logits differ"),
+    "config": ("llama", set_on(lambda m: m.config, "alibi", True), "alibi"),
+    "own mask": (
+        "llama",
+        wrap(
+            whole,
+            "prepare_attention_mask_for_generation",
+            lambda mask: mask * (paddle.arange(mask.shape[1]) != 1).astype(mask.dtype),
+        ),
+        "its own prepare_attention_mask_for_generation",
     ),
     "idle hook": ("gpt", hook(block, lambda *_: None), None),
     "equal layer": ("gpt", swap("linear1", Plain), None),
@@ -251,14 +281,16 @@ def test_mode_and_random_state_stay():
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
-def test_a_model_in_16_bits_is_compared_in_float32(dtype):
-    model = tiny.build("bart")
+@pytest.mark.parametrize("name", ["activation", "hook before"])
+def test_a_model_in_16_bits_is_compared_in_float32(dtype, name):
+    family, change, cause = CHANGES[name]
+    model = tiny.build(family)
     for parameter in model.parameters():
         parameter.astype(dtype)._share_underline_tensor_to(parameter)
     before = [id(parameter) for parameter in model.parameters()]
     fg.load(model)
-    CHANGES["activation"][1](model)
-    with pytest.raises(ValueError, match="activation is relu"):
+    change(model)
+    with pytest.raises(ValueError, match=cause):
         fg.load(model)
     assert [id(parameter) for parameter in model.parameters()] == before
 
@@ -276,8 +308,28 @@ def test_a_model_that_cannot_run_warns_once():
         assert fg.load(model).generate([[5, 6]], max_new_tokens=2)[0].ids
 
 
+def test_steps_that_cannot_run_do_not_hide_a_different_forward_pass():
+    model = tiny.build("gpt")
+    CHANGES["one logit"][1](model)
+    model.prepare_inputs_for_generation = lambda ids, *, image, **_: {}
+    with pytest.warns(fg.UnverifiedWarning, match="steps"), pytest.raises(ValueError, match="hook"):
+        fg.load(model)
+
+
+@contextlib.contextmanager
+def idle_hook(model):
+    """It makes the check take steps too."""
+    handle = model.register_forward_post_hook(lambda *_: None)
+    try:
+        yield
+    finally:
+        handle.remove()
+
+
 @pytest.mark.parametrize("name", tiny.names())
 def test_every_stock_model_passes(name):
     model = tiny.shared(name)
-    reference = verify(model, open_checkpoint(model))
+    assert not list(own_code(model))
+    with idle_hook(model):
+        reference = verify(model, open_checkpoint(model))
     assert np.ptp(reference.logits) > 1
