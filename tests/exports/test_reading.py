@@ -26,7 +26,8 @@ def test_an_earlier_export_gives_its_models_answers(folder):
     prompts = [case["prompt"] for case in cases]
     results = generator.generate(prompts)
     space = "" if generator.model.spec.encoder else " "  # a prompt's last word needs one after it
-    assert [(r.ids, r.text) for r in results] == [(c["ids"], space + c["text"]) for c in cases]
+    expected = [(case["ids"], case["text"] and space + case["text"]) for case in cases]
+    assert [(r.ids, r.text) for r in results] == expected
     tolerance = 1e-4 if generator.info["precision"] == "float32" else 0.1
     for scored, case in zip(generator.score(prompts, [case["ids"] for case in cases]), cases):
         assert list(scored.token_log_probs) == pytest.approx(case["log_probs"], abs=tolerance)
