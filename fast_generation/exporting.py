@@ -77,10 +77,10 @@ def export_model(
         check_defaults(options)
         check_calibration(calibration, source, precision)
         # Calibration takes minutes, so the other arguments are first checked without it.
+        origin = Origin(source, adapter, revision, verify)
         for texts in [None] if calibration is None else [None, calibration]:
-            own = open_source(
-                Origin(source, adapter, revision, verify), tokenizer, precision, texts, threads
-            )
+            own = open_source(origin, tokenizer, precision, texts, threads)
+            origin = replace(origin, verify=False)  # it has passed
             call = PreparedCall(own.encoder, own.defaults, [[0]], options)
             refuse_truncation_of_ids(call.settings.value("truncate"), own.model.spec)
             call.row(0)  # refuses the options that no input could meet

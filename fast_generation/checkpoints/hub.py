@@ -61,9 +61,8 @@ def hub_folder(name: str, revision: str | None = None, argument: str = "source")
 
 def tokenizer_folder(name: str) -> Path:
     try:
-        return _download(
-            "tokenizer", name, (*text.FILES, "config.json")
-        )  # which may name its class
+        # The model's config may name the tokenizer's class.
+        return _download("tokenizer", name, (*text.FILES, "config.json"))
     except ValueError:
         if (cached := _cached(name)) and _first(cached, text.VOCABULARIES):
             return cached

@@ -29,9 +29,10 @@ def open_tuning(folder: Path) -> Tuning:
         known = ", ".join(name for name, reader in _READERS.items() if reader)
         raise ValueError(f"{folder} {found}; it needs one of {known}")
     tuning = read(folder)
-    if not (tuning.tensors() or tuning.prefix is not None):
+    tensors = tuning.tensors()
+    if not tensors and tuning.prefix is None:
         raise ValueError(f"{tuning.name} holds no weights; save it again")
-    for key, tensor in tuning.tensors().items():
+    for key, tensor in tensors.items():
         if not tensor.is_float:
             raise ValueError(
                 f"{key} has dtype {tensor.dtype}; it must be float32, float16 or bfloat16"

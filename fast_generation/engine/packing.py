@@ -154,9 +154,9 @@ class Packer:
         if bias is not None:
             self.table(f"{name}.bias", bias)
 
-    def gated_linear(self, name: str, gate: Array, up: Array, shown: str = "") -> None:
+    def gated_linear(self, name: str, gate: Array, up: Array) -> None:
         """Adds the matrices of activation(x @ gate) * (x @ up) as one, in alternating panels."""
-        self.matrix(f"{name}.weight", alternate_panels(gate, up), shown=shown)
+        self.matrix(f"{name}.weight", alternate_panels(gate, up))
 
     def norm(self, name: str, weight: Array, bias: Array | None = None) -> None:
         self.table(f"{name}.weight", weight)

@@ -40,6 +40,7 @@ class Limits:
     """Of hidden states and feed-forward layers."""
     rows: int
     """Of a vocabulary, or a table of positions."""
+    tuned_prefix: int
 
 
 @functools.cache

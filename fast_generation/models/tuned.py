@@ -19,10 +19,10 @@ from fast_generation.checkpoints.checkpoint import Layout
 from fast_generation.checkpoints.tuning import LoraPair, Tuning
 from fast_generation.checkpoints.weights import Array
 from fast_generation.models.blueprint import Blueprint, LowRank, Stored, fused_name
+from fast_generation.models.config import LIMITS
 
 Describe = Callable[[Checkpoint], Blueprint]
 
-_LONGEST_PREFIX = 4096
 # PaddleNLP can generate with a prefix only from these. Their positions start at 0 after it.
 _TAKE_A_PREFIX = ("llama", "qwen2")
 
@@ -173,10 +173,10 @@ def _add_prefix(model: Blueprint, family: str, tuning: Tuning, prefix: Array) ->
             f"{' or '.join(_TAKE_A_PREFIX)} without a sliding window, and this one is {family!r}"
         )
     tokens, shape = len(prefix), [2 * stack.layers, stack.kv_heads, stack.head_size]
-    if list(prefix.shape[1:]) != shape or not 0 < tokens <= _LONGEST_PREFIX:
+    if list(prefix.shape[1:]) != shape or not 0 < tokens <= LIMITS.tuned_prefix:
         raise ValueError(
             f"{tuning.name} has keys and values of shape {list(prefix.shape)}; for this model it "
-            f"must be {shape} for each of 1 to {_LONGEST_PREFIX} tokens"
+            f"must be {shape} for each of 1 to {LIMITS.tuned_prefix} tokens"
         )
     # From [token, keys or values, layer, width] to [layer, token, keys or values, width].
     table = prefix.reshape(tokens, 2, stack.layers, -1).transpose(2, 0, 1, 3)

@@ -17,6 +17,11 @@ _SPACED = (" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're")
 _START_OF_SPACED = re.compile(r" [ n'rv]*\Z")
 
 
+def any_of(tokens: Iterable[str]) -> str:
+    """A pattern for the longest of these tokens that fits. Without any, it never matches."""
+    return "|".join(map(re.escape, sorted(tokens, key=len, reverse=True))) or r"\Z."
+
+
 class Tokenizer(ABC):
     head: Sequence[int] = ()
     tail: Sequence[int] = ()
@@ -90,7 +95,7 @@ class VocabularyTokenizer(Tokenizer):
         self._hidden = special & self._ids.keys()
         whole = self._hidden | {token["content"] for token in added.values()}
         self._is_special = {token: token in self._hidden for token in whole}
-        self._whole = re.compile(f"({'|'.join(map(re.escape, sorted(whole, key=len)[::-1]))})")
+        self._whole = re.compile(f"({any_of(whole)})")
         self._described = {token["content"]: token for token in self.files.described_tokens()}
         self._unknown = self.token_id(self.special["unk_token"])
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from fast_generation.errors import InvalidValueError, OptionName
-from fast_generation.text.base import Tokenizer
+from fast_generation.text.base import Tokenizer, any_of
 
 _OPEN, _CLOSE = "\ufdd0", "\ufdd1"  # Unicode keeps these for a program's internal use
 _WITHOUT_MARKS = dict.fromkeys(map(ord, _OPEN + _CLOSE))
@@ -20,17 +20,13 @@ def are_sanitized(tokenizer: Tokenizer) -> bool:
     return bool(tokenizer.files.config.get("sanitize_control_tokens"))
 
 
-def _any_of(tokens: Iterable[str]) -> str:
-    return "|".join(map(re.escape, sorted(tokens, key=len, reverse=True))) or r"\Z."
-
-
 def marked(tokenizer: Tokenizer, literals: Iterable[str], values: Any) -> Any:
     """`values` with marks around the special tokens, and the added ones that a template writes."""
     added, listed = tokenizer.added_tokens(), tokenizer.files.config.get("chat_control_tokens")
     if listed is None:
         written = "\0".join(literals)
         listed = {token for token in added if token.strip() and token in written}
-    names = re.compile(_any_of(t for t, special in added.items() if special or t in listed))
+    names = re.compile(any_of(t for t, special in added.items() if special or t in listed))
 
     def mark(value: Any) -> Any:
         if isinstance(value, str):
@@ -44,7 +40,7 @@ def marked(tokenizer: Tokenizer, literals: Iterable[str], values: Any) -> Any:
 
 def encode_marked(tokenizer: Tokenizer, text: str) -> list[int]:
     """A mark that the template has parted from its fellow still keeps its two sides apart."""
-    pattern = f"{_OPEN}({_any_of(tokenizer.added_tokens())}){_CLOSE}|[{_OPEN}{_CLOSE}]"
+    pattern = f"{_OPEN}({any_of(tokenizer.added_tokens())}){_CLOSE}|[{_OPEN}{_CLOSE}]"
     first, *parts = re.split(pattern, text)
     ids, newline = tokenizer.encode(first), tokenizer.encode("\n")
 

@@ -61,6 +61,7 @@ fg_status fg_rules(const char** json) {
                  R"(,"heads":)", kMaxHeads,
                  R"(,"head_size":)", kMaxHeadSize,
                  R"(,"width":)", kMaxWidth,
+                 R"(,"tuned_prefix":)", kMaxTunedPrefix,
                  R"(,"rows":)", kMaxRows,
                  R"(,"top_log_probs":)", kMaxTopLogProbs, "}}");
     // clang-format on

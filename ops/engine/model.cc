@@ -9,7 +9,6 @@ namespace fg {
 namespace {
 
 constexpr int kFormat = 1;
-constexpr int kMaxTunedPrefix = 4096;
 
 // Hands out each named tensor once, after checking its size.
 class Tensors {

@@ -11,6 +11,7 @@
 namespace fg {
 
 constexpr int kMaxLayers = 1024, kMaxWidth = 1 << 18, kMaxHeads = 512, kMaxRows = 1 << 24;
+constexpr int kMaxTunedPrefix = 4096;
 
 enum class NormPlacement { kPre, kPost, kParallel };
 

@@ -12,6 +12,16 @@ constexpr int kHeadRows = 128;
 // few contenders.
 constexpr int kMaxScreenedContenders = 64;
 
+// The batch's positions, with -1 wherever it has this token and not an embedding in its place.
+std::vector<int32_t> positions_without(int32_t token, const Batch& batch) {
+  std::vector<int32_t> positions = batch.positions;
+  for (int i = 0; i < batch.size(); ++i) {
+    const bool is_given = i < int(batch.embedding_rows.size()) && batch.embedding_rows[i] >= 0;
+    if (batch.tokens[i] == token && !is_given) positions[i] = -1;
+  }
+  return positions;
+}
+
 }  // namespace
 
 template <class T>
@@ -71,12 +81,11 @@ void Transformer::embed(const Stack& stack, const Batch& batch) {
   const auto add = [&](const Rows& table, const std::vector<int32_t>& indices) {
     if (table.count) backend_.gather(table, upload(indices), true, hidden_);
   };
-  std::vector<int32_t> positions = batch.positions;
-  for (int i = 0; stack.unplaced_token >= 0 && i < batch.size(); ++i) {
-    const bool is_given = i < int(batch.embedding_rows.size()) && batch.embedding_rows[i] >= 0;
-    if (batch.tokens[i] == stack.unplaced_token && !is_given) positions[i] = -1;
+  if (stack.unplaced_token < 0) {
+    add(stack.positions, batch.positions);
+  } else {
+    add(stack.positions, positions_without(stack.unplaced_token, batch));
   }
-  add(stack.positions, positions);
   add(stack.types, batch.types);
   add(stack.roles, batch.roles);
   if (stack.embedding_norm.weight) backend_.normalise(stack.embedding_norm, hidden_);

@@ -54,4 +54,5 @@ def test_limits():
         head_size=512,
         width=262_144,
         rows=16_777_216,
+        tuned_prefix=4096,
     )
